@@ -1,0 +1,43 @@
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_builddir) \
+	$(BPF_CFLAGS) $(DW_CFLAGS) $(EVENT_CFLAGS) $(JANSSON_CFLAGS) $(TRACEEVENT_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes \
+	-Wno-unused-parameter -Wno-missing-field-initializers $(WERROR_CFLAGS) $(SANITIZER_CFLAGS)
+AM_LDFLAGS = -Wl,--as-needed
+
+# Programs find their helpers relative to themselves, so the build tree has the installed shape.
+helperdir = $(bindir)/../libexec/profd
+
+bin_PROGRAMS =
+helper_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+noinst_LIBRARIES =
+man_MANS =
+dist_doc_DATA = LICENSE
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = scripts
+TESTS = $(check_PROGRAMS)
+
+include common/Local.am
+include proto/Local.am
+include daemon/Local.am
+include daemon/symbols/Local.am
+include daemon/unwind/Local.am
+include daemon/capture/Local.am
+include daemon/pipeline/Local.am
+include daemon/worker/Local.am
+include daemon/opener/Local.am
+include daemon/broker/Local.am
+include client/Local.am
+include client/commands/Local.am
+include client/profile/Local.am
+include client/exports/Local.am
+include client/views/Local.am
+include client/lsp/Local.am
+include systemd/Local.am
+include docs/Local.am
+include tests/Local.am

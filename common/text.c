@@ -1,0 +1,52 @@
+#include "common/text.h"
+
+size_t text_decode_utf8(const char *text, size_t size, uint32_t *ret_code_point)
+{
+	static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
+	const uint8_t *bytes = (const uint8_t *)text;
+
+	if (!size)
+		return 0;
+	if (bytes[0] < 0x80) {
+		*ret_code_point = bytes[0];
+		return 1;
+	}
+
+	size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+	uint32_t code = bytes[0] & (0x7fU >> length);
+
+	if (bytes[0] < 0xc0 || bytes[0] >= 0xf8 || length > size)
+		return 0;
+	for (size_t i = 1; i < length; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (bytes[i] & 0x3f);
+	}
+	if (code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+		return 0;
+	*ret_code_point = code;
+	return length;
+}
+
+static bool is_printable(uint32_t code)
+{
+	bool control = code < 0x20 || (code >= 0x7f && code <= 0x9f);
+	bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+
+	return !control && !reorders;
+}
+
+void text_put_printable(struct buffer *out, const char *text, size_t size)
+{
+	for (size_t at = 0; at < size;) {
+		uint32_t code;
+		size_t length = text_decode_utf8(text + at, size - at, &code);
+
+		if (length && is_printable(code)) {
+			buffer_put(out, text + at, length);
+			at += length;
+		} else {
+			buffer_printf(out, "\\x%02x", (uint8_t)text[at++]);
+		}
+	}
+}

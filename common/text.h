@@ -1,0 +1,13 @@
+/* Makes bytes that a target chose (names, paths) safe to show. */
+#pragma once
+
+#include "common/buffer.h"
+
+/* The length of the well-formed UTF-8 character at @text, or 0. */
+size_t text_decode_utf8(const char *text, size_t size, uint32_t *ret_code_point);
+
+/*
+ * Appends @text as valid UTF-8 that cannot steer a terminal: control characters, direction
+ * overrides and malformed bytes become \xNN.
+ */
+void text_put_printable(struct buffer *out, const char *text, size_t size);
