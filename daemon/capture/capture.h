@@ -1,0 +1,106 @@
+/*
+ * The kernel's side of one session: its perf events, rings and BPF programs.
+ *
+ * Capture runs in the broker and never reads a sample. It describes what it opened to the worker,
+ * through messages. The broker has already decided what the caller may see. One thread at a time
+ * may use a capture; any thread may, and different captures share nothing.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "daemon/failure.h"
+#include "daemon/worker/messages.h"
+
+#define CAPTURE_MAX_COUNTERS 4
+
+enum capture_way {
+	CAPTURE_AUTO,
+	CAPTURE_BPF,
+	CAPTURE_PERF,
+};
+
+struct capture_target {
+	pid_t pid; /* in the broker's namespace */
+	int pidfd; /* borrowed for the life of the capture */
+};
+
+/* What the caller is entitled to. */
+struct capture_rights {
+	bool kernel;      /* kernel frames, tracepoints and interrupts */
+	bool any_process; /* otherwise only dumpable tasks of @uid and @gid, checked at each sample
+			   */
+	uid_t uid;
+	gid_t gid;
+	/* Asked about each descendant found at attach, and again after a privileged exec. */
+	bool (*may_read)(const void *context, pid_t pid);
+	const void *context;
+	/* Past either of these, capture refuses with PROFD_ERROR_LIMIT. */
+	size_t max_descriptors;
+	size_t max_locked_bytes;
+};
+
+/* The parameters of "start"; see docs/protocol.md. */
+struct capture_spec {
+	const struct capture_target *targets; /* none means the whole system */
+	size_t target_count;
+	int cgroup_fd;    /* or -1 */
+	const char *cpus; /* or NULL */
+	bool on_exec;
+	uint32_t frequency_hz; /* 0 for no clock */
+	const char *const *events;
+	size_t event_count;
+	bool off_cpu;
+	bool syscalls;
+	bool irqs;
+	bool user_only;
+	bool kernel_only;
+	bool count_only;
+	enum capture_way way;
+	struct capture_rights rights;
+};
+
+/* Queues a message for the worker without blocking. Borrows @fd, which may be -1. */
+struct capture_outlet {
+	int (*send)(void *context, const struct worker_message *message, size_t size, int fd);
+	void *context;
+};
+
+/* What to charge to the user. */
+struct capture_usage {
+	size_t descriptors;
+	size_t locked_bytes;
+	uint64_t rate_hz; /* the sum of the clock's and the counters' frequencies */
+};
+
+struct capture;
+
+/*
+ * Opens everything and starts sampling. Copies what it keeps of @spec. On failure nothing stays
+ * open, and @failure is filled in. May take tens of milliseconds.
+ */
+int capture_create(const struct capture_spec *spec, const struct capture_outlet *outlet,
+		   struct failure *failure, struct capture **ret);
+
+/* Closing tracepoints takes up to a second: keep this off the event loop. */
+void capture_destroy(struct capture *capture);
+
+bool capture_uses_bpf(const struct capture *capture);
+struct capture_usage capture_usage(const struct capture *capture);
+
+int capture_pause(struct capture *capture);
+int capture_resume(struct capture *capture);
+int capture_set_frequency(struct capture *capture, uint32_t frequency_hz, struct failure *failure);
+
+/* Sends the counters and totals as they stand. */
+int capture_report(struct capture *capture);
+
+/* Call every 250 ms: reopens events that a CPU's return or a privileged exec has killed. */
+int capture_maintain(struct capture *capture);
+
+/* The result of the "events" request. */
+int capture_list_events(const struct capture_rights *rights, json_t **ret);
+
+/* Appends to the array @checks what this kernel and our privileges allow, for "check". */
+int capture_check(const struct capture_rights *rights, json_t *checks);

@@ -1,0 +1,57 @@
+/*
+ * What a worker may ask of its opener, one request a packet (common/packet.h). Each reply carries
+ * the request's tag and, on success, one read-only descriptor.
+ *
+ * A worker has a channel for each of its threads. It waits a while for a reply and then moves on,
+ * so a path that blocks must not hold up later requests. The opener must assume that a worker lies.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+
+#define OPENER_CHANNELS 3
+
+enum opener_what {
+	/* Of a process that the caller may profile; through a live thread if its leader has gone.
+	 */
+	OPENER_MAPS,
+	OPENER_MEMORY,
+	OPENER_THREAD_STATUS,  /* /proc/PID/task/TID/status */
+	OPENER_THREAD_SYSCALL, /* /proc/PID/task/TID/syscall */
+	/*
+	 * The file mapped at @start to @end: through map_files or, failing that, by @path with the
+	 * caller's credentials. Either way it has @inode, and was not made after
+	 * @mapped_realtime_ns.
+	 */
+	OPENER_MAPPED_FILE,
+
+	/* Regular files, by @path, with the caller's credentials. */
+	OPENER_TARGET_FILE, /* inside the target's root */
+	OPENER_HOST_FILE,
+
+	/* Only if the caller may see kernel frames. */
+	OPENER_KERNEL_SYMBOLS, /* /proc/kallsyms */
+	OPENER_KERNEL_MODULES, /* /proc/modules */
+};
+
+/* Sent only as far as the NUL of @path. */
+struct opener_request {
+	uint64_t tag;
+	enum opener_what what;
+	uint32_t pid;
+	uint32_t tid;
+	uint32_t root; /* from an earlier reply: the root to use if @pid has gone; or 0 */
+	uint64_t start;
+	uint64_t end;
+	uint64_t inode;
+	uint64_t mapped_realtime_ns; /* 0 if unknown */
+	char path[PATH_MAX];
+};
+
+struct opener_reply {
+	uint64_t tag;
+	int32_t error; /* 0 or a negative errno */
+	/* A handle on the process's root and mounts, which the opener keeps alive; or 0. */
+	uint32_t root;
+};

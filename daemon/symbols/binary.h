@@ -1,0 +1,53 @@
+/*
+ * One ELF file: its segments, build id and function names. Addresses are link-time addresses.
+ *
+ * Creating one does the slow work, on any thread. After that one thread looks names up, which does
+ * no I/O by path and takes microseconds, while another may use a source_index of the same binary.
+ */
+#pragma once
+
+#include <libelf.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/cleanup.h"
+#include "daemon/symbols/finder.h"
+#include "daemon/symbols/function.h"
+
+struct segment {
+	uint64_t offset;
+	uint64_t address;
+	uint64_t size;
+};
+
+struct binary;
+
+/*
+ * Borrows @fd until it is destroyed. @path is the file's name in the target, to find its debug file
+ * by; @finder is used only during this call. -ENOEXEC if this is no ELF file.
+ */
+int binary_create(int fd, const char *path, struct finder *finder, struct binary **ret);
+void binary_destroy(struct binary *binary);
+DEFINE_GUARD(struct binary *, binary_destroy)
+
+/* In hex; "" if there is none. */
+const char *binary_build_id(const struct binary *binary);
+
+/* The executable segment that holds the byte at @file_offset. */
+bool binary_find_segment(const struct binary *binary, uint64_t file_offset, struct segment *ret);
+
+/* The function that covers @address; never a neighbour. PLT stubs are named "callee@plt". */
+bool binary_find_function(struct binary *binary, uint64_t address, struct function *ret);
+
+/* The address of the function or variable @name. Slow: for the few names that mark a runtime. */
+bool binary_find_symbol(struct binary *binary, const char *name, uint64_t *ret_address);
+
+/* Whether a source_index could say anything. */
+bool binary_has_lines(const struct binary *binary);
+
+/* For the unwinder, on the thread that looks names up. The second is NULL without a debug file. */
+Elf *binary_elf(const struct binary *binary);
+Elf *binary_debug_elf(const struct binary *binary);
+
+/* Roughly the heap that it holds, for callers that bound it. */
+size_t binary_memory_bytes(const struct binary *binary);

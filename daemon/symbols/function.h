@@ -1,0 +1,10 @@
+/* A function, as a symbol table knows it. */
+#pragma once
+
+#include <stdint.h>
+
+struct function {
+	const char *name; /* as the table spells it, without a version; borrowed from the table */
+	uint64_t address;
+	uint64_t size;
+};

@@ -1,0 +1,21 @@
+/* Names of kernel and module code. Created on any thread, then used by one. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "daemon/symbols/function.h"
+
+struct kernel_function {
+	struct function function;
+	const char *module; /* "kernel", a module's name or "bpf" */
+	uint64_t module_address;
+};
+
+struct kernel_symbols;
+
+/* Reads /proc/kallsyms and /proc/modules (or -1) from borrowed descriptors. Slow. */
+int kernel_symbols_create(int kallsyms_fd, int modules_fd, struct kernel_symbols **ret);
+void kernel_symbols_destroy(struct kernel_symbols *symbols);
+
+bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
+			 struct kernel_function *ret);

@@ -1,0 +1,34 @@
+/*
+ * Files, lines and inlined functions of one binary. All calls may be slow, and are made on one
+ * thread, which need not be the one that uses the binary. The binary must outlive its index.
+ */
+#pragma once
+
+#include "daemon/symbols/binary.h"
+
+#define SOURCE_MAX_FRAMES 128
+
+struct source_frame {
+	const char *name; /* the linkage name, or else the qualified name; may be NULL */
+	const char
+		*file; /* of the instruction, or of the call to the previous frame; may be NULL */
+	uint32_t line;
+	uint32_t column;
+	const char *declared_file; /* may be NULL */
+	uint32_t declared_line;
+};
+
+struct source_index;
+
+/* Borrows @finder until it is destroyed. */
+int source_index_create(const struct binary *binary, struct finder *finder,
+			struct source_index **ret);
+void source_index_destroy(struct source_index *index);
+DEFINE_GUARD(struct source_index *, source_index_destroy)
+
+/*
+ * Fills @ret from the innermost inlined function out to the one that holds the code, and returns
+ * how many frames that is; 0 if nothing is known. The strings last until the next call.
+ */
+size_t source_index_find(struct source_index *index, uint64_t address,
+			 struct source_frame ret[SOURCE_MAX_FRAMES]);

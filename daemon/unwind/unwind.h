@@ -1,0 +1,36 @@
+/* Walks a captured stack. Makes no system call, and allocates only to cache a new rule. */
+#pragma once
+
+#include "daemon/unwind/rules.h"
+#include "daemon/unwind/snapshot.h"
+#include "proto/profd.h"
+
+/* Executable memory of the sampled process. */
+struct code_region {
+	uint64_t start;
+	uint64_t end;
+	uint64_t bias;              /* run-time address less link-time address */
+	struct unwind_rules *rules; /* NULL for generated code and unreadable files */
+};
+
+/* Embed it in a structure of your own. */
+struct code_finder {
+	/* NULL if no code lies at @address. The region must stay put until the walk ends. */
+	struct code_region *(*find)(struct code_finder *finder, uint64_t address);
+};
+
+struct unwound_frame {
+	uint64_t address; /* the interrupted instruction, or the last byte of a call */
+	uint64_t stack_pointer;
+	struct code_region *region; /* NULL only in a first frame that lies in no known code */
+	bool guessed;
+};
+
+struct unwound_stack {
+	size_t count;
+	struct unwound_frame frames[PROFD_MAX_FRAMES];
+};
+
+/* Innermost frame first. @ret keeps the frames found, at least one, however the walk ends. */
+enum profd_stack_end unwind_snapshot(const struct snapshot *snapshot, struct code_finder *finder,
+				     struct unwound_stack *ret);

@@ -1,0 +1,37 @@
+/* Turns events into the bytes of one encoding. It does no I/O, and belongs to one thread. */
+#pragma once
+
+#include "common/buffer.h"
+#include "proto/profd.h"
+
+enum encoding {
+	ENCODING_COMPACT,
+	ENCODING_JSON,
+	ENCODING_QPERFSTREAM,
+};
+
+/* -EINVAL for an unknown name. */
+int encoding_from_name(const char *name, enum encoding *ret);
+
+struct encoder;
+
+/* The encoder borrows @out and appends only whole records to it; the caller drains it at will. */
+int encoder_create(enum encoding encoding, struct buffer *out, struct encoder **ret);
+void encoder_destroy(struct encoder *encoder);
+DEFINE_GUARD(struct encoder *, encoder_destroy)
+
+/* May hold the event back, to fold repeats or to wait for final names. End holds nothing back. */
+int encoder_put(struct encoder *encoder, const struct profd_event *event);
+
+/* Appends all that is held back and can go. */
+int encoder_flush(struct encoder *encoder);
+
+/* Memory in events held back, for callers that bound it. */
+size_t encoder_held_bytes(const struct encoder *encoder);
+
+/*
+ * Appends a fatal Error and an End that may follow any whole record of a stream whose encoder is
+ * lost, as when a worker dies.
+ */
+int encoder_abort_stream(enum encoding encoding, const struct profd_error *error, uint64_t time_ns,
+			 struct buffer *out);
