@@ -1,0 +1,68 @@
+/* The ways to divide samples into groups, and the names of those groups. */
+#pragma once
+
+#include "client/profile/profile.h"
+
+enum dimension {
+	/* A sample is in one group of each of these. */
+	DIMENSION_PROCESS,
+	DIMENSION_THREAD,
+	DIMENSION_COMMAND, /* all threads of one name */
+	DIMENSION_CPU,
+	DIMENSION_CALL,   /* the system call or interrupt */
+	DIMENSION_CALLER, /* the innermost function outside the kernel and the C library */
+	/* Each of its frames is in one group of each of these. */
+	DIMENSION_BINARY,
+	DIMENSION_FUNCTION,
+	DIMENSION_FILE,
+	DIMENSION_LINE,
+	DIMENSION_ADDRESS,
+	DIMENSION_COUNT,
+};
+
+struct group {
+	enum dimension dimension;
+	/*
+	 * A member, to name it by: a thread (process, thread, command), the CPU's number, a string
+	 * (call) or a frame (all the rest).
+	 */
+	uint32_t item;
+	uint64_t key; /* a hash of its identity: unlike @item, it outlasts a generation */
+};
+
+/* As --by spells it. */
+const char *dimension_name(enum dimension dimension);
+
+static inline bool dimension_is_of_frames(enum dimension dimension)
+{
+	return dimension >= DIMENSION_BINARY;
+}
+
+struct group group_of_frame(const struct profile *profile, enum dimension dimension,
+			    uint32_t frame);
+
+/* In a dimension of frames, that is the group of its innermost frame. */
+struct group group_of_sample(const struct profile *profile, enum dimension dimension,
+			     const struct profile_sample *sample);
+
+/* Appends its whole name in raw bytes: "redis-server (1234)", "dictFind", "src/dict.c:412". */
+void group_put_name(struct buffer *out, const struct profile *profile, const struct group *group);
+
+/* Appends its name for a table: shortened and printable. */
+void group_put_label(struct buffer *out, const struct profile *profile, const struct group *group);
+
+/* What a table shows beside it, raw: a function's binary, a line's function; or "". */
+const char *group_context(const struct profile *profile, const struct group *group);
+
+/*
+ * Whether @pattern, as it stands or as a shell wildcard, is one of the group's whole names: a
+ * thread's name or id, a binary's path or its last part, a function's long or short name.
+ */
+bool group_matches(const struct profile *profile, const struct group *group, const char *pattern);
+
+static inline uint64_t key_mix(uint64_t key, uint64_t more)
+{
+	key = (key ^ key >> 31) * UINT64_C(0xbf58476d1ce4e5b9) + more + 1;
+	key = (key ^ key >> 29) * UINT64_C(0x94d049bb133111eb);
+	return key ^ key >> 32;
+}

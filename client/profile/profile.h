@@ -1,0 +1,203 @@
+/*
+ * The one model that every view reads: samples, and the things that they refer to.
+ *
+ * Things are identified by content, so epochs and reused pids do not show here. Fields are for
+ * reading. An id indexes its table, whose item 0 is a blank; a "string" is an id for
+ * profile_text(), and holds a target's raw bytes (see names.h). Pointers last until the next
+ * profile_add(), and ids until @generation changes. A profile belongs to one thread.
+ */
+#pragma once
+
+#include "client/profile/summary.h"
+#include "common/interner.h"
+
+/* A good memory limit for a profile that is fed for as long as a session runs. */
+#define PROFILE_LIVE_BYTES (16 * MIB)
+
+struct profile_options {
+	/*
+	 * 0 keeps every sample. Otherwise old samples are merged into ever coarser steps of time,
+	 * and if that is not enough, the oldest are forgotten.
+	 */
+	size_t memory_limit;
+	bool details; /* keep the fields of tracepoints and the results of system calls */
+};
+
+struct amount {
+	uint64_t weight; /* nanoseconds if event_weighs_time(), else occurrences */
+	uint64_t count;  /* samples */
+};
+
+struct profile_event {
+	uint32_t name; /* string */
+	enum profd_attribute_kind kind;
+	uint64_t period; /* the latest; at most one of these two is set */
+	uint64_t frequency_hz;
+	bool rate_changed;
+	struct amount sampled;
+	bool counted;
+	struct profd_counter counter; /* the latest exact total, if @counted */
+	uint32_t field_names;         /* string: a tracepoint's, each ended by a newline */
+};
+
+struct profile_binary {
+	enum profd_mapping_kind kind;
+	uint32_t path;     /* string */
+	uint32_t name;     /* string: the path's last part, or "[jit]" and the like; never empty */
+	uint32_t build_id; /* string */
+	uint64_t key;
+};
+
+struct profile_mapping {
+	uint32_t binary;
+	uint64_t offset;
+	uint64_t address;
+	uint64_t size;
+};
+
+/* All code of one name in one binary, inlined or not. */
+struct profile_function {
+	uint32_t name; /* string; never empty: "[unknown in libc.so.6]" */
+	uint32_t binary;
+	uint32_t linkage_name; /* string, or 0 */
+	uint32_t file;         /* string, or 0: where it is declared */
+	uint32_t line;
+	bool named;
+	uint64_t key;
+};
+
+/* A function at a line. An inlined function has a frame of its own. */
+struct profile_frame {
+	uint32_t function;
+	uint32_t file; /* string, or 0 */
+	uint32_t line;
+	uint32_t location;
+};
+
+/* An instruction. It has at least one frame: innermost first, and all but the last are inlined. */
+struct profile_location {
+	uint32_t mapping;
+	uint32_t first_frame;
+	uint32_t frame_count;
+	bool final;
+	bool in_symbol;
+	uint64_t address;        /* link-time */
+	uint64_t symbol_address; /* if @in_symbol */
+};
+
+/* Locations, innermost first. A stack that came empty has one, in the function "[no stack]". */
+struct profile_stack {
+	enum profd_stack_end end;
+	uint32_t count;
+	uint32_t locations[];
+};
+
+/* An exec begins a new one. */
+struct profile_process {
+	uint32_t pid;
+	uint32_t name; /* string */
+	uint64_t key;
+};
+
+/* A thread under one name: a rename begins a new one. */
+struct profile_thread {
+	uint32_t tid;
+	uint32_t process;
+	uint32_t name; /* string; never empty */
+	uint64_t key;
+};
+
+struct profile_sample {
+	uint64_t time_ns; /* where a duration ends */
+	uint64_t weight;
+	uint32_t count; /* more than 1 once merged */
+	uint32_t stack;
+	uint32_t thread;
+	uint32_t label;  /* string, or 0: the system call or interrupt */
+	uint32_t detail; /* string, or 0: see profile_options */
+	uint16_t event;
+	uint16_t cpu : 15;
+	uint16_t failed : 1; /* a system call that returned an error */
+};
+
+struct profile {
+	struct summary summary; /* the target, the time covered, losses, notices */
+	uint64_t generation;
+	VECTOR(struct profile_event) events; /* their ids never change */
+	VECTOR(struct profile_binary) binaries;
+	VECTOR(struct profile_mapping) mappings;
+	VECTOR(struct profile_function) functions;
+	VECTOR(struct profile_frame) frames;
+	VECTOR(struct profile_location) locations;
+	VECTOR(struct profile_process) processes;
+	VECTOR(struct profile_thread) threads;
+	VECTOR(struct profile_sample) samples; /* in time order, from index 0 */
+	struct interner strings;
+	struct interner stacks;
+	struct intake *intake; /* private */
+};
+
+/* @options may be NULL. */
+int profile_create(const struct profile_options *options, struct profile **ret);
+void profile_destroy(struct profile *profile);
+DEFINE_GUARD(struct profile *, profile_destroy)
+
+/* Takes the next event of a stream, whose ids a decoder has checked. */
+int profile_add(struct profile *profile, const struct profd_event *event);
+
+/* Discards the samples so far, as a session's reset does. */
+void profile_reset(struct profile *profile);
+
+/* Roughly the memory that it holds. */
+size_t profile_bytes(const struct profile *profile);
+
+/* 0 if there is none. */
+uint32_t profile_find_event(const struct profile *profile, const char *name);
+
+/* The first event that has samples, or else the first; 0 if there are no events. */
+uint32_t profile_default_event(const struct profile *profile);
+
+static inline const char *profile_text(const struct profile *profile, uint32_t string)
+{
+	return interner_text(&profile->strings, string);
+}
+
+/* Stack ids run from 1 to interner_count(&profile->stacks). */
+static inline const struct profile_stack *profile_stack(const struct profile *profile, uint32_t id)
+{
+	return interner_get(&profile->stacks, id)->data;
+}
+
+static inline const struct profile_function *profile_frame_function(const struct profile *profile,
+								    uint32_t frame)
+{
+	return &profile->functions.items[profile->frames.items[frame].function];
+}
+
+static inline const struct profile_binary *profile_frame_binary(const struct profile *profile,
+								uint32_t frame)
+{
+	return &profile->binaries.items[profile_frame_function(profile, frame)->binary];
+}
+
+/* Release it with vector_deinit() or AUTO(vector_guard). */
+typedef VECTOR(uint32_t) id_vector;
+
+/* Replaces the contents of @frames with those of @stack, inlined ones too, innermost first. */
+int profile_stack_frames(const struct profile *profile, uint32_t stack, id_vector *frames);
+
+static inline bool event_is_duration(const struct profile_event *event)
+{
+	return event->kind >= PROFD_ATTRIBUTE_OFF_CPU && event->kind <= PROFD_ATTRIBUTE_SOFTIRQ;
+}
+
+static inline bool event_weighs_time(const struct profile_event *event)
+{
+	return event->kind == PROFD_ATTRIBUTE_CLOCK || event_is_duration(event);
+}
+
+static inline void amount_add(struct amount *sum, struct amount more)
+{
+	sum->weight += more.weight;
+	sum->count += more.count;
+}

@@ -1,0 +1,19 @@
+/* How whole and how well named a profile's stacks are, and which binaries are to blame. */
+#pragma once
+
+#include "client/profile/profile.h"
+
+struct nameless_binary {
+	uint32_t binary;
+	uint64_t samples; /* that have a frame of it without a name */
+};
+
+struct quality {
+	/* The summary's totals, counted afresh: right for a stream that has not ended, too. */
+	struct profd_end totals;
+	uint64_t stack_ends[STACK_END_COUNT];    /* samples */
+	VECTOR(struct nameless_binary) nameless; /* most samples first */
+};
+
+int quality_measure(const struct profile *profile, struct quality *ret);
+void quality_deinit(struct quality *quality);

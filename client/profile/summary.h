@@ -1,0 +1,46 @@
+/*
+ * How far a capture can be trusted: what it covers, what was lost, and what the daemon had to say.
+ * Zero-initialise it and give it a stream's events, or only its End. Its size is bounded.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "common/buffer.h"
+#include "common/vector.h"
+#include "proto/profd.h"
+
+#define LOST_CAUSE_COUNT (PROFD_LOST_DAMAGED + 1)
+#define STACK_END_COUNT (PROFD_STACK_NOT_CAPTURED + 1)
+
+struct notice {
+	enum profd_error_code code;
+	bool fatal;
+	char *message; /* raw bytes */
+};
+
+struct summary {
+	struct profd_features features; /* its strings are NULL until Features comes */
+	uint64_t start_ns;              /* the time covered: later than 0 after a reset */
+	uint64_t end_ns;
+	bool ended;              /* End came: a recording without it was cut short */
+	bool forgetful;          /* a memory limit moved @start_ns */
+	struct profd_end totals; /* End's; without one, see quality.h */
+	uint64_t lost[LOST_CAUSE_COUNT];
+	VECTOR(struct profd_lost) gaps; /* in time order; neighbours merge when there are many */
+	VECTOR(struct notice) notices;  /* without repeats */
+	uint64_t notices_omitted;
+};
+
+void summary_deinit(struct summary *summary);
+int summary_add(struct summary *summary, const struct profd_event *event);
+
+/* Forgets totals and losses, and begins again at @time_ns. */
+void summary_reset(struct summary *summary, uint64_t time_ns);
+
+/* Appends printable lines: samples, whole stacks, named frames, losses, unsampled time, notices. */
+void summary_put(struct buffer *out, const struct summary *summary);
+void summary_print(FILE *out, const struct summary *summary);
+
+/* The summary of a stream of which only the End is known. */
+void summary_print_end(FILE *out, const struct profd_end *end);
