@@ -1,0 +1,11 @@
+/*
+ * How the broker starts an opener: as the caller, with the capabilities that the caller's rights
+ * call for, and with OPENER_CHANNELS sockets from OPENER_FIRST_FD on.
+ */
+#pragma once
+
+#define OPENER_FIRST_FD 3
+
+/* Arguments. */
+#define OPENER_MAY_SEE_KERNEL "--kernel"
+#define OPENER_MAY_SEE_ANY_PROCESS "--any-process"
