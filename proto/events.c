@@ -1,0 +1,286 @@
+#include "proto/events.h"
+
+#include <string.h>
+
+#include "common/macros.h"
+
+#define NAMES(fallback, ...)                                                                    \
+	{                                                                                       \
+		(const char *const[]){ __VA_ARGS__ },                                           \
+			sizeof((const char *const[]){ __VA_ARGS__ }) / sizeof(char *), fallback \
+	}
+
+static const struct enum_names attribute_kind_names =
+	NAMES(PROFD_ATTRIBUTE_COUNTER, "clock", "counter", "tracepoint", "off-cpu", "runnable",
+	      "syscall", "hardirq", "softirq");
+static const struct enum_names mapping_kind_names =
+	NAMES(PROFD_MAPPING_UNKNOWN, "unknown", "file", "vdso", "kernel", "jit", "interpreter");
+const struct enum_names stack_end_names =
+	NAMES(PROFD_STACK_UNSUPPORTED, "root", "no-rule", "unreadable", "too-deep", "bad-frame",
+	      "unsupported", "partial", "not-captured");
+const struct enum_names field_type_names =
+	NAMES(PROFD_FIELD_BYTES, "signed", "unsigned", "string", "bytes");
+static const struct enum_names lost_cause_names =
+	NAMES(PROFD_LOST_DAMAGED, "ring-full", "slow-client", "sideband", "throttled", "damaged");
+static const struct enum_names end_reason_names =
+	NAMES(PROFD_END_STOPPED, "stopped", "duration", "target-exited", "unsubscribed", "shutdown",
+	      "failed", "end-of-input");
+
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names of members. */
+#define MEMBER(kind, part, name, ...) \
+	{ #name, MEMBER_##kind, offsetof(struct profd_event, part.name), __VA_ARGS__ }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static const struct member features_members[] = {
+	MEMBER(TEXT, features, version),
+	MEMBER(TEXT, features, host),
+	MEMBER(TEXT, features, kernel),
+	MEMBER(TEXT, features, arch),
+	MEMBER(TEXT, features, capture),
+	MEMBER(TEXT, features, target),
+	MEMBER(U32, features, cpu_count),
+	MEMBER(CLOCK, features, start_monotonic_ns),
+	MEMBER(CLOCK, features, start_realtime_ns),
+};
+
+static const struct member attributes_members[] = {
+	MEMBER(U32, attributes, id),
+	MEMBER(ENUM, attributes, kind, .values = &attribute_kind_names),
+	MEMBER(TEXT, attributes, name),
+	MEMBER(U32, attributes, perf_type),
+	MEMBER(U64, attributes, perf_config),
+	MEMBER(U64, attributes, period),
+	MEMBER(U64, attributes, frequency_hz),
+	MEMBER(BOOL, attributes, exclude_user),
+	MEMBER(BOOL, attributes, exclude_kernel),
+};
+
+static const struct member string_members[] = {
+	MEMBER(NEW_ID, string, id, ID_STRING),
+};
+
+static const struct member mapping_members[] = {
+	MEMBER(NEW_ID, mapping, id, ID_MAPPING),
+	MEMBER(ENUM, mapping, kind, .values = &mapping_kind_names),
+	MEMBER(ID_OR_NONE, mapping, path, ID_STRING),
+	MEMBER(ID_OR_NONE, mapping, build_id, ID_STRING),
+	MEMBER(ADDRESS, mapping, offset),
+	MEMBER(ADDRESS, mapping, address),
+	MEMBER(U64, mapping, size),
+};
+
+static const struct member symbol_members[] = {
+	MEMBER(NEW_ID, symbol, id, ID_SYMBOL),
+	MEMBER(ID_OR_NONE, symbol, mapping, ID_MAPPING),
+	MEMBER(ID_OR_NONE, symbol, name, ID_STRING),
+	MEMBER(ID_OR_NONE, symbol, linkage_name, ID_STRING),
+	MEMBER(ID_OR_NONE, symbol, file, ID_STRING),
+	MEMBER(U32, symbol, line),
+	MEMBER(ADDRESS, symbol, offset),
+	MEMBER(U64, symbol, size),
+	MEMBER(BOOL, symbol, unnamed),
+};
+
+static const struct member location_members[] = {
+	MEMBER(U32, location, id),
+	MEMBER(ID, location, mapping, ID_MAPPING),
+	MEMBER(ADDRESS, location, offset),
+	MEMBER(ID_OR_NONE, location, symbol, ID_SYMBOL),
+	MEMBER(BOOL, location, final),
+};
+
+static const struct member stack_members[] = {
+	MEMBER(NEW_ID, stack, id, ID_STACK),
+	MEMBER(ENUM, stack, end, .values = &stack_end_names),
+};
+
+#define THREAD_MEMBERS(part) \
+	MEMBER(TIME, part, time_ns), MEMBER(U32, part, pid), MEMBER(U32, part, tid)
+
+static const struct member thread_start_members[] = {
+	THREAD_MEMBERS(thread),
+	MEMBER(U32, thread, parent_pid),
+	MEMBER(BOOL, thread, existing),
+};
+
+static const struct member thread_end_members[] = {
+	THREAD_MEMBERS(thread),
+};
+
+static const struct member command_members[] = {
+	THREAD_MEMBERS(thread),
+	MEMBER(ID_OR_NONE, thread, name, ID_STRING),
+	MEMBER(BOOL, thread, exec),
+};
+
+/* A TracePoint begins with a sample, and so shares these. */
+_Static_assert(offsetof(struct profd_tracepoint, sample) == 0, "the sample comes first");
+static const struct member sample_members[] = {
+	THREAD_MEMBERS(sample),
+	MEMBER(U32, sample, cpu),
+	MEMBER(ID, sample, attributes, ID_ATTRIBUTES),
+	MEMBER(ID, sample, stack, ID_STACK),
+	MEMBER(U64, sample, weight),
+	MEMBER(ID_OR_NONE, sample, label, ID_STRING),
+	MEMBER(I64, sample, number),
+	MEMBER(I64, sample, result),
+};
+
+static const struct member format_members[] = {
+	MEMBER(ID, tracepoint_format, attributes, ID_ATTRIBUTES),
+	MEMBER(TEXT, tracepoint_format, system),
+	MEMBER(TEXT, tracepoint_format, name),
+};
+
+static const struct member context_switch_members[] = {
+	THREAD_MEMBERS(context_switch),
+	MEMBER(U32, context_switch, cpu),
+	MEMBER(BOOL, context_switch, out),
+	MEMBER(BOOL, context_switch, preempted),
+};
+
+static const struct member counter_members[] = {
+	MEMBER(TIME, counter, time_ns),
+	MEMBER(ID, counter, attributes, ID_ATTRIBUTES),
+	MEMBER(U64, counter, value),
+	MEMBER(U64, counter, enabled_ns),
+	MEMBER(U64, counter, running_ns),
+};
+
+static const struct member lost_members[] = {
+	MEMBER(TIME, lost, time_ns),
+	MEMBER(U64, lost, since_ns),
+	MEMBER(ENUM, lost, cause, .values = &lost_cause_names),
+	MEMBER(U64, lost, count),
+};
+
+static const struct member error_members[] = {
+	MEMBER(I32, error, code),
+	MEMBER(BOOL, error, fatal),
+	MEMBER(TEXT, error, message),
+};
+
+static const struct member progress_members[] = {
+	MEMBER(TIME, progress, time_ns),
+	MEMBER(U64, progress, done),
+	MEMBER(U64, progress, total),
+};
+
+/* The times of Epoch and End stand alone, so that these can follow any record. */
+static const struct member epoch_members[] = {
+	MEMBER(U64, epoch, time_ns),
+	MEMBER(BOOL, epoch, reset),
+};
+
+static const struct member end_members[] = {
+	MEMBER(U64, end, time_ns),
+	MEMBER(ENUM, end, reason, .values = &end_reason_names),
+	MEMBER(U64, end, samples),
+	MEMBER(U64, end, whole_stacks),
+	MEMBER(U64, end, frames),
+	MEMBER(U64, end, named_frames),
+	MEMBER(U64, end, lost_samples),
+	MEMBER(U64, end, cpu_time_ns),
+	MEMBER(U64, end, sampled_time_ns),
+};
+
+#define LAYOUT(type, name, members) [PROFD_EVENT_##type] = { name, members, ARRAY_SIZE(members) }
+
+static const struct event_layout layouts[] = {
+	LAYOUT(FEATURES, "Features", features_members),
+	LAYOUT(ATTRIBUTES, "Attributes", attributes_members),
+	LAYOUT(STRING, "String", string_members),
+	LAYOUT(MAPPING, "Mapping", mapping_members),
+	LAYOUT(SYMBOL, "Symbol", symbol_members),
+	LAYOUT(LOCATION, "Location", location_members),
+	LAYOUT(STACK, "Stack", stack_members),
+	LAYOUT(THREAD_START, "ThreadStart", thread_start_members),
+	LAYOUT(THREAD_END, "ThreadEnd", thread_end_members),
+	LAYOUT(COMMAND, "Command", command_members),
+	LAYOUT(SAMPLE, "Sample", sample_members),
+	LAYOUT(TRACEPOINT_FORMAT, "TracePointFormat", format_members),
+	LAYOUT(TRACEPOINT, "TracePoint", sample_members),
+	LAYOUT(CONTEXT_SWITCH, "ContextSwitch", context_switch_members),
+	LAYOUT(COUNTER, "Counter", counter_members),
+	LAYOUT(LOST, "Lost", lost_members),
+	LAYOUT(ERROR, "Error", error_members),
+	LAYOUT(PROGRESS, "Progress", progress_members),
+	LAYOUT(EPOCH, "Epoch", epoch_members),
+	LAYOUT(END, "End", end_members),
+};
+/* clang-format on */
+
+const struct event_layout *event_layout(uint64_t type)
+{
+	return type && type < ARRAY_SIZE(layouts) ? &layouts[type] : NULL;
+}
+
+static size_t member_size(const struct member *member)
+{
+	switch (member->kind) {
+	case MEMBER_BOOL:
+		return sizeof(bool);
+	case MEMBER_U64:
+	case MEMBER_I64:
+	case MEMBER_ADDRESS:
+	case MEMBER_TIME:
+	case MEMBER_CLOCK:
+		return sizeof(uint64_t);
+	default:
+		return sizeof(uint32_t);
+	}
+}
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "members are copied by their low bytes");
+
+uint64_t member_get(const struct member *member, const struct profd_event *event)
+{
+	uint64_t value = 0;
+
+	memcpy(&value, (const char *)event + member->offset, member_size(member));
+	return member->kind == MEMBER_I32 ? (uint64_t)(int32_t)value : value;
+}
+
+bool member_set(const struct member *member, struct profd_event *event, uint64_t value)
+{
+	if (member->kind == MEMBER_BOOL && value > 1)
+		return false;
+	memcpy((char *)event + member->offset, &value, member_size(member));
+	return member_get(member, event) == value;
+}
+
+const char *member_get_text(const struct member *member, const struct profd_event *event)
+{
+	const char *text;
+
+	memcpy(&text, (const char *)event + member->offset, sizeof(text));
+	return text ? text : "";
+}
+
+void member_set_text(const struct member *member, struct profd_event *event, const char *text)
+{
+	memcpy((char *)event + member->offset, &text, sizeof(text));
+}
+
+const char *profd_event_type_name(enum profd_event_type type)
+{
+	const struct event_layout *layout = event_layout(type);
+
+	return layout ? layout->name : "Unknown";
+}
+
+const char *profd_stack_end_name(enum profd_stack_end end)
+{
+	return enum_name(&stack_end_names, end);
+}
+
+const char *profd_lost_cause_name(enum profd_lost_cause cause)
+{
+	return enum_name(&lost_cause_names, cause);
+}
+
+const char *profd_end_reason_name(enum profd_end_reason reason)
+{
+	return enum_name(&end_reason_names, reason);
+}

@@ -1,0 +1,84 @@
+/*
+ * The fields of every event, described once. The json encoding follows these tables throughout, and
+ * the compact one for all events that it has no denser form for. Their order is the order on the
+ * wire, so new fields go at the end.
+ */
+#pragma once
+
+#include "proto/profd.h"
+
+/* The kinds of id. Each counts from 1 on its own. */
+enum id_kind {
+	ID_ATTRIBUTES,
+	ID_STRING,
+	ID_MAPPING,
+	ID_SYMBOL,
+	ID_LOCATION,
+	ID_STACK,
+	ID_KINDS,
+};
+
+enum member_kind {
+	MEMBER_BOOL,
+	MEMBER_U32,
+	MEMBER_I32,
+	MEMBER_U64,
+	MEMBER_I64,
+	MEMBER_ENUM,
+	MEMBER_TEXT,
+	MEMBER_ADDRESS,
+	MEMBER_TIME,       /* close to that of the previous timed event */
+	MEMBER_CLOCK,      /* a reading of a system clock, too large for a double */
+	MEMBER_NEW_ID,     /* the next of its kind */
+	MEMBER_ID,         /* defined earlier */
+	MEMBER_ID_OR_NONE, /* the same, or 0 */
+};
+
+struct enum_names {
+	const char *const *names;
+	uint32_t count;
+	uint32_t fallback; /* stands for values that a later version adds */
+};
+
+struct member {
+	const char *name;
+	enum member_kind kind;
+	uint16_t offset; /* in struct profd_event */
+	enum id_kind ids;
+	const struct enum_names *values;
+};
+
+struct event_layout {
+	const char *name;
+	const struct member *members;
+	size_t member_count;
+};
+
+/* Samples end with this many members that only system calls and interrupts use. */
+#define SAMPLE_DETAIL_MEMBERS 3
+
+extern const struct enum_names stack_end_names;
+extern const struct enum_names field_type_names;
+
+/* NULL for an unknown type. */
+const struct event_layout *event_layout(uint64_t type);
+
+/* Any member but text, widened; signed ones keep their sign. */
+uint64_t member_get(const struct member *member, const struct profd_event *event);
+
+/* False if @value does not fit. */
+bool member_set(const struct member *member, struct profd_event *event, uint64_t value);
+
+/* NULL reads as "". */
+const char *member_get_text(const struct member *member, const struct profd_event *event);
+void member_set_text(const struct member *member, struct profd_event *event, const char *text);
+
+static inline uint32_t enum_known(const struct enum_names *values, uint64_t value)
+{
+	return value < values->count ? (uint32_t)value : values->fallback;
+}
+
+static inline const char *enum_name(const struct enum_names *values, uint64_t value)
+{
+	return values->names[enum_known(values, value)];
+}
