@@ -21,6 +21,8 @@ struct segment {
 };
 
 struct binary;
+struct elf_file;
+struct go_table;
 
 /*
  * Borrows @fd until it is destroyed. @path is the file's name in the target, to find its debug file
@@ -48,6 +50,14 @@ bool binary_has_lines(const struct binary *binary);
 /* For the unwinder, on the thread that looks names up. The second is NULL without a debug file. */
 Elf *binary_elf(const struct binary *binary);
 Elf *binary_debug_elf(const struct binary *binary);
+
+/* For the thread that looks names up; NULL unless it holds Go code. */
+struct go_table *binary_go_table(const struct binary *binary);
+
+/* For a source_index, on any thread. The debug file is NULL if there is none. */
+const char *binary_path(const struct binary *binary);
+const struct elf_file *binary_file(const struct binary *binary);
+const struct elf_file *binary_debug_file(const struct binary *binary);
 
 /* Roughly the heap that it holds, for callers that bound it. */
 size_t binary_memory_bytes(const struct binary *binary);

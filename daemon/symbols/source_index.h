@@ -5,18 +5,7 @@
 #pragma once
 
 #include "daemon/symbols/binary.h"
-
-#define SOURCE_MAX_FRAMES 128
-
-struct source_frame {
-	const char *name; /* the linkage name, or else the qualified name; may be NULL */
-	const char
-		*file; /* of the instruction, or of the call to the previous frame; may be NULL */
-	uint32_t line;
-	uint32_t column;
-	const char *declared_file; /* may be NULL */
-	uint32_t declared_line;
-};
+#include "daemon/symbols/source_frame.h"
 
 struct source_index;
 
@@ -32,3 +21,6 @@ DEFINE_GUARD(struct source_index *, source_index_destroy)
  */
 size_t source_index_find(struct source_index *index, uint64_t address,
 			 struct source_frame ret[SOURCE_MAX_FRAMES]);
+
+/* Roughly the heap that it holds. A caller that bounds it may destroy the index and start anew. */
+size_t source_index_memory_bytes(const struct source_index *index);

@@ -1,0 +1,161 @@
+#include "daemon/symbols/binary.h"
+
+#include <errno.h>
+
+#include "daemon/symbols/debug_search.h"
+#include "daemon/symbols/go_table.h"
+#include "daemon/symbols/plt.h"
+#include "daemon/symbols/symbol_table.h"
+
+struct binary {
+	char *path;
+	struct elf_file *file;
+	struct elf_file *debug_file;
+	struct elf_file *embedded_file; /* MiniDebugInfo */
+	struct go_table *go;
+	struct symbol_table symbols;
+	struct plt plt;
+};
+
+static bool has_symtab(const struct elf_file *file)
+{
+	return file && elf_file_section_of_type(file, SHT_SYMTAB);
+}
+
+static bool has_dwarf(const struct elf_file *file)
+{
+	return file && elf_file_debug_section(file, "info");
+}
+
+/* A table that cannot be read costs only its own names. */
+static int add_symbols(struct binary *binary, const struct elf_file *file, unsigned type)
+{
+	return file && symbol_table_add(&binary->symbols, file, type) == -ENOMEM ? -ENOMEM : 0;
+}
+
+static int index_symbols(struct binary *binary)
+{
+	const struct elf_file *fullest =
+		has_symtab(binary->debug_file) ? binary->debug_file : binary->file;
+
+	if (add_symbols(binary, fullest, SHT_SYMTAB))
+		return -ENOMEM;
+	if (!binary->symbols.has_locals) {
+		binary->embedded_file = debug_search_embedded(binary->file);
+		if (add_symbols(binary, binary->file, SHT_DYNSYM) ||
+		    add_symbols(binary, binary->embedded_file, SHT_SYMTAB))
+			return -ENOMEM;
+	}
+	return symbol_table_seal(&binary->symbols, binary->file);
+}
+
+int binary_create(int fd, const char *path, struct finder *finder, struct binary **ret)
+{
+	AUTO(binary_destroy_guard) struct binary *binary = calloc(1, sizeof(*binary));
+	if (!binary)
+		return -ENOMEM;
+	binary->path = strdup(path);
+
+	int error = binary->path ? elf_file_open(fd, &binary->file) : -ENOMEM;
+	if (error)
+		return error;
+	if (binary->file->truncated)
+		finder_notify(finder, "%s is truncated or damaged, so it lacks names", path);
+	if (!has_symtab(binary->file) || !has_dwarf(binary->file))
+		binary->debug_file = debug_search_separate(finder, binary->file, path);
+	if (go_table_create(binary->file, &binary->go) == -ENOMEM || index_symbols(binary))
+		return -ENOMEM;
+	*ret = take_ptr(binary);
+	return 0;
+}
+
+void binary_destroy(struct binary *binary)
+{
+	if (!binary)
+		return;
+	plt_deinit(&binary->plt);
+	symbol_table_deinit(&binary->symbols);
+	go_table_destroy(binary->go);
+	elf_file_close(binary->embedded_file);
+	elf_file_close(binary->debug_file);
+	elf_file_close(binary->file);
+	free(binary->path);
+	free(binary);
+}
+
+const char *binary_build_id(const struct binary *binary)
+{
+	return binary->file->build_id;
+}
+
+bool binary_find_segment(const struct binary *binary, uint64_t file_offset, struct segment *ret)
+{
+	vector_for_each(segment, &binary->file->segments) {
+		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
+		    file_offset - segment->p_offset < segment->p_filesz) {
+			*ret = (struct segment){ segment->p_offset, segment->p_vaddr,
+						 segment->p_filesz };
+			return true;
+		}
+	}
+	return false;
+}
+
+bool binary_find_function(struct binary *binary, uint64_t address, struct function *ret)
+{
+	struct go_function go;
+
+	if (binary->go && go_table_find(binary->go, address, &go)) {
+		*ret = go.function;
+		return true;
+	}
+	return plt_find(&binary->plt, binary->file, &binary->symbols, address, ret) ||
+	       symbol_table_find(&binary->symbols, address, ret);
+}
+
+bool binary_find_symbol(struct binary *binary, const char *name, uint64_t *ret_address)
+{
+	return symbol_table_find_name(&binary->symbols, name, ret_address);
+}
+
+bool binary_has_lines(const struct binary *binary)
+{
+	return binary->go || has_dwarf(binary->file) || has_dwarf(binary->debug_file);
+}
+
+Elf *binary_elf(const struct binary *binary)
+{
+	return binary->file->elf;
+}
+
+Elf *binary_debug_elf(const struct binary *binary)
+{
+	return binary->debug_file ? binary->debug_file->elf : NULL;
+}
+
+struct go_table *binary_go_table(const struct binary *binary)
+{
+	return binary->go;
+}
+
+const char *binary_path(const struct binary *binary)
+{
+	return binary->path;
+}
+
+const struct elf_file *binary_file(const struct binary *binary)
+{
+	return binary->file;
+}
+
+const struct elf_file *binary_debug_file(const struct binary *binary)
+{
+	return binary->debug_file;
+}
+
+size_t binary_memory_bytes(const struct binary *binary)
+{
+	return sizeof(*binary) + symbol_table_memory_bytes(&binary->symbols) +
+	       (binary->embedded_file ? binary->embedded_file->size : 0) +
+	       (binary->go ? go_table_memory_bytes(binary->go) : 0);
+}

@@ -1,0 +1,235 @@
+#include "daemon/symbols/kernel_symbols.h"
+
+#include "common/buffer.h"
+#include "common/interner.h"
+#include "daemon/symbols/ranges.h"
+#include "daemon/symbols/text_fields.h"
+
+#define BATCH_BYTES (64 * KIB)
+#define KERNEL_MODULE 1 /* the first id */
+
+/* kallsyms gives no sizes. This bounds code that belongs to no listed module, such as BPF. */
+#define MAX_LOOSE_FUNCTION_BYTES (4 * KIB)
+
+struct kernel_symbol {
+	uint64_t address;
+	uint32_t name; /* an offset in @names; 0 if it only ends the function before it */
+	uint32_t module;
+};
+
+struct module {
+	uint64_t address;
+	uint64_t size; /* 0 if /proc/modules does not list it */
+};
+
+struct kernel_symbols {
+	VECTOR(struct kernel_symbol) symbols;
+	struct buffer names;
+	struct interner module_names;
+	VECTOR(struct module) modules; /* by id */
+};
+
+static int add_module(struct kernel_symbols *symbols, struct cursor name, uint32_t *ret_id)
+{
+	int added = interner_add(&symbols->module_names, name.at, cursor_left(&name), ret_id);
+
+	return added > 0 ? vector_resize(&symbols->modules, (size_t)*ret_id + 1) : added;
+}
+
+static bool starts_with(struct cursor text, const char *prefix)
+{
+	return cursor_left(&text) >= strlen(prefix) && memcmp(text.at, prefix, strlen(prefix)) == 0;
+}
+
+static bool ends_with(struct cursor text, const char *suffix)
+{
+	return cursor_left(&text) >= strlen(suffix) &&
+	       memcmp(text.end - strlen(suffix), suffix, strlen(suffix)) == 0;
+}
+
+/* The linker's marks around sections, and the padding before each function, are typed as code. */
+static bool is_function(uint8_t type, struct cursor name)
+{
+	if (((type | 0x20) != 't' && (type | 0x20) != 'w') || !cursor_left(&name))
+		return false;
+	if (name.at[0] != '_')
+		return name.at[0] != '$';
+	return !starts_with(name, "__pfx_") && !ends_with(name, "_text_start") &&
+	       !ends_with(name, "_text_end") && !starts_with(name, "_etext") &&
+	       !starts_with(name, "_einittext") && !starts_with(name, "_stext") &&
+	       !starts_with(name, "_text");
+}
+
+/* "ffffffffc0a01000 t name\t[module]" */
+static int parse_symbol(struct kernel_symbols *symbols, struct cursor line)
+{
+	struct kernel_symbol symbol = { .address = cursor_hex(&line), .module = KERNEL_MODULE };
+	uint8_t type = cursor_u8(&line);
+
+	cursor_skip_blanks(&line);
+
+	struct cursor name = cursor_until(&line, '\t');
+
+	/* A reader who may not see addresses gets zeros. */
+	if (line.failed || !symbol.address)
+		return 0;
+	if (cursor_u8(&line) == '[' &&
+	    add_module(symbols, cursor_until(&line, ']'), &symbol.module))
+		return -ENOMEM;
+	if (is_function(type, name)) {
+		symbol.name = (uint32_t)symbols->names.size;
+		buffer_put(&symbols->names, name.at, cursor_left(&name));
+		buffer_put_u8(&symbols->names, '\0');
+	} else if (starts_with(name, "__pfx_")) {
+		return 0; /* never run, and half of all symbols */
+	}
+	return vector_push(&symbols->symbols, symbol);
+}
+
+/* "name 16384 0 - Live 0xffffffffc0a00000" */
+static int parse_module(struct kernel_symbols *symbols, struct cursor line)
+{
+	struct cursor name = cursor_until(&line, ' ');
+	struct cursor size = cursor_until(&line, ' ');
+	struct module module = { 0 };
+	uint32_t id;
+
+	while (cursor_left(&size))
+		module.size = module.size * 10 + cursor_u8(&size) - '0';
+	for (int field = 0; field < 3; field++)
+		cursor_until(&line, ' ');
+	module.address = cursor_hex(&line);
+	if (line.failed || !module.address)
+		return 0;
+	if (add_module(symbols, name, &id))
+		return -ENOMEM;
+	symbols->modules.items[id] = module;
+	return 0;
+}
+
+static int parse_lines(struct kernel_symbols *symbols, int fd,
+		       int (*parse)(struct kernel_symbols *, struct cursor))
+{
+	AUTO_BUFFER struct buffer text = { 0 };
+
+	for (off_t offset = 0;;) {
+		uint8_t *room = buffer_reserve(&text, BATCH_BYTES);
+		if (!room)
+			return -ENOMEM;
+
+		ssize_t count = TEMP_FAILURE_RETRY(pread(fd, room, BATCH_BYTES, offset));
+		if (count <= 0)
+			return count ? -errno : 0;
+		offset += count;
+		text.size += (size_t)count;
+
+		const uint8_t *last = memrchr(room, '\n', (size_t)count);
+		size_t whole = last ? (size_t)(last - text.data) + 1 : 0;
+
+		for (struct cursor lines = cursor_over(text.data, whole); cursor_left(&lines);)
+			if (parse(symbols, cursor_until(&lines, '\n')))
+				return -ENOMEM;
+		buffer_drop_front(&text, whole);
+	}
+}
+
+static int load(struct kernel_symbols *symbols, int kallsyms_fd, int modules_fd)
+{
+	uint32_t id;
+
+	buffer_put_u8(&symbols->names, '\0');
+
+	int error = add_module(symbols, cursor_over("kernel", strlen("kernel")), &id);
+	if (!error && modules_fd >= 0)
+		error = parse_lines(symbols, modules_fd, parse_module);
+	if (!error)
+		error = parse_lines(symbols, kallsyms_fd, parse_symbol);
+	if (error || buffer_status(&symbols->names) || sort_by_address(&symbols->symbols))
+		return error ?: -ENOMEM;
+
+	vector_for_each(symbol, &symbols->symbols) {
+		struct module *module = &symbols->modules.items[symbol->module];
+
+		if (symbol->name && !module->address)
+			module->address = symbol->address;
+	}
+	return 0;
+}
+
+int kernel_symbols_create(int kallsyms_fd, int modules_fd, struct kernel_symbols **ret)
+{
+	struct kernel_symbols *symbols = calloc(1, sizeof(*symbols));
+	int error = symbols ? load(symbols, kallsyms_fd, modules_fd) : -ENOMEM;
+
+	if (error)
+		kernel_symbols_destroy(symbols);
+	else
+		*ret = symbols;
+	return error;
+}
+
+void kernel_symbols_destroy(struct kernel_symbols *symbols)
+{
+	if (!symbols)
+		return;
+	vector_deinit(&symbols->symbols);
+	buffer_deinit(&symbols->names);
+	interner_deinit(&symbols->module_names);
+	vector_deinit(&symbols->modules);
+	free(symbols);
+}
+
+static const char *name_of(const struct kernel_symbols *symbols, const struct kernel_symbol *symbol)
+{
+	return (const char *)symbols->names.data + symbol->name;
+}
+
+/* Of the symbols that share the address of @last, the first with the fewest leading underscores. */
+static const struct kernel_symbol *best_alias(const struct kernel_symbols *symbols, size_t last)
+{
+	const struct kernel_symbol *items = symbols->symbols.items;
+	const struct kernel_symbol *best = NULL;
+
+	for (size_t i = last + 1; i-- > 0 && items[i].address == items[last].address;)
+		if (items[i].name && (!best || strspn(name_of(symbols, &items[i]), "_") <=
+						       strspn(name_of(symbols, best), "_")))
+			best = &items[i];
+	return best;
+}
+
+static uint64_t function_size(const struct kernel_symbols *symbols,
+			      const struct kernel_symbol *symbol, const struct kernel_symbol *next)
+{
+	const struct module *module = &symbols->modules.items[symbol->module];
+	uint64_t offset = symbol->address - module->address;
+	uint64_t limit = offset < module->size ? module->size - offset : MAX_LOOSE_FUNCTION_BYTES;
+
+	if (!next)
+		return limit;
+	if (symbol->module == KERNEL_MODULE && next->module == KERNEL_MODULE)
+		return next->address - symbol->address;
+	return MIN(limit, next->address - symbol->address);
+}
+
+bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
+			 struct kernel_function *ret)
+{
+	size_t count = count_up_to_address(&symbols->symbols, address);
+	const struct kernel_symbol *symbol = count ? best_alias(symbols, count - 1) : NULL;
+
+	if (!symbol)
+		return false;
+
+	uint64_t size = function_size(
+		symbols, symbol,
+		count < symbols->symbols.count ? &symbols->symbols.items[count] : NULL);
+
+	if (address - symbol->address >= size)
+		return false;
+	*ret = (struct kernel_function){
+		.function = { name_of(symbols, symbol), symbol->address, size },
+		.module = interner_text(&symbols->module_names, symbol->module),
+		.module_address = symbols->modules.items[symbol->module].address,
+	};
+	return true;
+}

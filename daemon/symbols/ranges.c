@@ -1,0 +1,117 @@
+#include "daemon/symbols/ranges.h"
+
+#include <errno.h>
+#include <stdbool.h>
+
+#include "common/cleanup.h"
+
+#define DIGIT_BITS 8
+#define DIGIT_VALUES (1U << DIGIT_BITS)
+
+static uint64_t address_of(const void *items, size_t index, size_t item_size)
+{
+	return *(const uint64_t *)((const char *)items + index * item_size);
+}
+
+static void sort_by_digit(const char *from, char *to, size_t count, size_t item_size,
+			  unsigned shift)
+{
+	size_t next[DIGIT_VALUES + 1] = { 0 };
+
+	for (size_t i = 0; i < count; i++)
+		next[(address_of(from, i, item_size) >> shift) % DIGIT_VALUES + 1]++;
+	for (size_t digit = 1; digit < DIGIT_VALUES; digit++)
+		next[digit] += next[digit - 1];
+	for (size_t i = 0; i < count; i++) {
+		size_t place = next[(address_of(from, i, item_size) >> shift) % DIGIT_VALUES]++;
+
+		memcpy(to + place * item_size, from + i * item_size, item_size);
+	}
+}
+
+/* A radix sort: one binary's addresses differ in about three bytes. */
+int sort_items_by_address(void *items, size_t count, size_t item_size)
+{
+	uint64_t varying_bits = 0;
+	bool sorted = true;
+
+	for (size_t i = 1; i < count; i++) {
+		uint64_t previous = address_of(items, i - 1, item_size);
+
+		varying_bits |= previous ^ address_of(items, i, item_size);
+		sorted &= previous <= address_of(items, i, item_size);
+	}
+	if (sorted)
+		return 0;
+
+	AUTO_FREE char *spare = malloc(count * item_size);
+	if (!spare)
+		return -ENOMEM;
+
+	char *from = items;
+	for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
+		char *to = from == spare ? items : spare;
+
+		if ((varying_bits >> shift) % DIGIT_VALUES) {
+			sort_by_digit(from, to, count, item_size, shift);
+			from = to;
+		}
+	}
+	if (from == spare)
+		memcpy(items, spare, count * item_size);
+	return 0;
+}
+
+size_t count_items_up_to(const void *items, size_t count, size_t item_size, uint64_t address)
+{
+	size_t low = 0;
+
+	while (low < count) {
+		size_t middle = low + (count - low) / 2;
+
+		if (address_of(items, middle, item_size) <= address)
+			low = middle + 1;
+		else
+			count = middle;
+	}
+	return low;
+}
+
+void ranges_deinit(struct ranges *ranges)
+{
+	vector_deinit(ranges);
+}
+
+int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end, uint32_t value)
+{
+	return vector_push(ranges, (struct range){ .start = start, .end = end, .value = value });
+}
+
+/* Among the first @count ranges, the number of the last one that ends above @address; or 0. */
+static size_t last_reaching(const struct ranges *ranges, size_t count, uint64_t address)
+{
+	while (count && ranges->items[count - 1].end <= address)
+		count = ranges->items[count - 1].outer;
+	return count;
+}
+
+int ranges_seal(struct ranges *ranges)
+{
+	if (ranges->count > UINT32_MAX || sort_by_address(ranges)) {
+		ranges_deinit(ranges);
+		return -ENOMEM;
+	}
+	for (size_t i = 0; i < ranges->count; i++)
+		ranges->items[i].outer = (uint32_t)last_reaching(ranges, i, ranges->items[i].end);
+	return 0;
+}
+
+const struct range *ranges_find(const struct ranges *ranges, uint64_t address,
+				const struct range *previous)
+{
+	size_t count = previous ? (size_t)(previous - ranges->items)
+				: count_up_to_address(ranges, address);
+	size_t number = last_reaching(ranges, count, address);
+
+	return number ? &ranges->items[number - 1] : NULL;
+}

@@ -1,0 +1,48 @@
+/* The functions of a binary's ELF symbol tables, by address. Belongs to one thread. */
+#pragma once
+
+#include "common/interner.h"
+#include "daemon/symbols/function.h"
+#include "daemon/symbols/ranges.h"
+#include "daemon/symbols/section.h"
+
+/* .symtab, .dynsym and MiniDebugInfo's table. */
+#define SYMBOL_SOURCES 3
+
+struct symbol_source {
+	const struct elf_file *file;
+	const GElf_Shdr *table;
+	struct section names;
+};
+
+struct symbol {
+	uint32_t name;
+	uint8_t source;
+	bool local;
+	bool unsized;
+};
+
+/* Zero-initialise it, add tables, seal it, and then search it. It borrows the files. */
+struct symbol_table {
+	struct symbol_source sources[SYMBOL_SOURCES];
+	size_t source_count;
+	VECTOR(struct symbol) symbols;
+	struct ranges extents; /* values index @symbols */
+	bool has_locals;       /* so no function has been stripped from between two others */
+	struct interner unversioned;
+};
+
+void symbol_table_deinit(struct symbol_table *table);
+
+/* Adds the table of @type, if @file has one. */
+int symbol_table_add(struct symbol_table *table, const struct elf_file *file, unsigned type);
+
+/* @code is the file that holds the instructions. */
+int symbol_table_seal(struct symbol_table *table, const struct elf_file *code);
+
+bool symbol_table_find(struct symbol_table *table, uint64_t address, struct function *ret);
+
+/* Also finds variables. Reads the tables again. */
+bool symbol_table_find_name(struct symbol_table *table, const char *name, uint64_t *ret_address);
+
+size_t symbol_table_memory_bytes(const struct symbol_table *table);
