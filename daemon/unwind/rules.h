@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/symbols/binary.h"
+#include "daemon/unwind/rule.h"
 
 struct unwind_rules;
 
@@ -16,3 +17,15 @@ DEFINE_GUARD(struct unwind_rules *, unwind_rules_destroy)
 
 /* The extent of the function around @address, for code that has no symbol. Leaves the name NULL. */
 bool unwind_rules_find_function(struct unwind_rules *rules, uint64_t address, struct function *ret);
+
+/* Roughly the heap that they hold, for callers that bound it. */
+size_t unwind_rules_memory_bytes(const struct unwind_rules *rules);
+
+/*
+ * The rule for a frame that was interrupted at @pc or, with @returned, will return to it. Never
+ * NULL; valid until the next call.
+ */
+const struct frame_rule *unwind_rules_find(struct unwind_rules *rules, uint64_t pc, bool returned);
+
+/* Whether a stack could hold @address as a return address. */
+bool unwind_rules_is_return_address(struct unwind_rules *rules, uint64_t address);

@@ -15,7 +15,10 @@ struct code_region {
 
 /* Embed it in a structure of your own. */
 struct code_finder {
-	/* NULL if no code lies at @address. The region must stay put until the walk ends. */
+	/*
+	 * NULL if no code lies at @address, which may be any word found on the stack. The region
+	 * must stay put until the walk ends.
+	 */
 	struct code_region *(*find)(struct code_finder *finder, uint64_t address);
 };
 

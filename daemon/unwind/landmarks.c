@@ -1,0 +1,90 @@
+#include "daemon/unwind/landmarks.h"
+
+#include "common/macros.h"
+#include "daemon/unwind/memory.h"
+
+#define ANY 0x100
+#define WORD(word) (word) & 0xff, (word) >> 8 & 0xff, (word) >> 16 & 0xff, (word) >> 24
+#define BYTES(...) .size = ARRAY_SIZE(((uint16_t[]){ __VA_ARGS__ })), .bytes = { __VA_ARGS__ }
+
+#define X86_SYSCALL 0x0f, 0x05
+#define ARM64_SVC WORD(0xd4000001)
+
+/* The rule holds for a pc from @first to @last bytes after the pattern's start. */
+struct landmark {
+	enum machine machine;
+	enum rule_kind kind;
+	uint8_t first;
+	uint8_t last;
+	uint8_t size;
+	uint16_t bytes[28];
+};
+
+/* xor ebp,ebp; pop rdi; call *r9; mov edi,eax; xor eax,eax; mov al,SYS_exit; syscall */
+#define MUSL_X86_CHILD \
+	0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1, 0x89, 0xc7, 0x31, 0xc0, 0xb0, 60, X86_SYSCALL
+/* ldp x1,x0,[sp],#16; blr x1; mov x8,#SYS_exit; svc */
+#define MUSL_ARM64_CHILD WORD(0xa8c103e1), WORD(0xd63f0020), WORD(0xd2800ba8), ARM64_SVC
+
+static const struct landmark landmarks[] = {
+	/* mov rax or eax,SYS_rt_sigreturn; syscall */
+	{ MACHINE_X86_64, RULE_SIGNAL_RETURN, 0, 9,
+	  BYTES(0x48, 0xc7, 0xc0, 15, 0, 0, 0, X86_SYSCALL) },
+	{ MACHINE_X86_64, RULE_SIGNAL_RETURN, 0, 7, BYTES(0xb8, 15, 0, 0, 0, X86_SYSCALL) },
+	/* glibc's clone and clone3: syscall; test rax,rax; jl error; jz child; ret */
+	{ MACHINE_X86_64, RULE_ROOT_IN_CHILD, 2, 7,
+	  BYTES(X86_SYSCALL, 0x48, 0x85, 0xc0, 0x7c, ANY, 0x74, 0x01, 0xc3) },
+	/* musl's clone: syscall; test eax,eax; jnz parent */
+	{ MACHINE_X86_64, RULE_ROOT_IN_CHILD, 2, 4,
+	  BYTES(X86_SYSCALL, 0x85, 0xc0, 0x75, ANY, MUSL_X86_CHILD) },
+	{ MACHINE_X86_64, RULE_ROOT, 0, 14, BYTES(MUSL_X86_CHILD) },
+	/* glibc's __start_context: mov rsp,rbx; mov rdi,[rsp]; test rdi,rdi; jz exit; call
+	   setcontext */
+	{ MACHINE_X86_64, RULE_ROOT, 0, 25,
+	  BYTES(0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff, 0x74) },
+	{ MACHINE_X86_64, RULE_ROOT, 0, 0,
+	  BYTES(0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff,
+		0x74) },
+
+	/* mov x8,#SYS_rt_sigreturn; svc */
+	{ MACHINE_ARM64, RULE_SIGNAL_RETURN, 0, 8, BYTES(WORD(0xd2801168), ARM64_SVC) },
+	/* glibc's clone and clone3: mov x8,#number; svc; cmp x0,#0; b.eq child */
+	{ MACHINE_ARM64, RULE_ROOT_IN_CHILD, 8, 12,
+	  BYTES(WORD(0xd2801b88), ARM64_SVC, WORD(0xf100001f), ANY, 0, 0, 0x54) },
+	{ MACHINE_ARM64, RULE_ROOT_IN_CHILD, 8, 12,
+	  BYTES(WORD(0xd2803668), ARM64_SVC, WORD(0xf100001f), ANY, 0, 0, 0x54) },
+	/* musl's clone: svc; cbz x0,child; ret */
+	{ MACHINE_ARM64, RULE_ROOT_IN_CHILD, 4, 4,
+	  BYTES(ARM64_SVC, WORD(0xb4000040), WORD(0xd65f03c0)) },
+	{ MACHINE_ARM64, RULE_ROOT, 0, 16, BYTES(MUSL_ARM64_CHILD) },
+};
+
+static bool matches(const struct landmark *landmark, const struct memory_range *code,
+		    uint64_t start)
+{
+	const uint8_t *bytes = range_at(code, start, landmark->size);
+
+	for (size_t i = 0; bytes && i < landmark->size; i++)
+		if (landmark->bytes[i] != bytes[i] && landmark->bytes[i] != ANY)
+			return false;
+	return bytes;
+}
+
+bool landmark_find_rule(const struct code_site *site, struct frame_rule *ret)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(landmarks); i++) {
+		const struct landmark *landmark = &landmarks[i];
+
+		if (landmark->machine != site->abi->machine)
+			continue;
+		for (unsigned offset = landmark->first; offset <= landmark->last; offset++) {
+			if (!matches(landmark, site->code, site->pc - offset))
+				continue;
+			rule_init_entry(ret, site->abi);
+			ret->kind = landmark->kind;
+			ret->flags = offset == 0 ? RULE_TRAMPOLINE : 0;
+			return true;
+		}
+	}
+	return false;
+}

@@ -1,0 +1,9 @@
+/*
+ * Hand-written code at the edges of a stack, known by its bytes because its call-frame information
+ * is missing or misleading: returns from signals, clone, and the bottom of a fiber.
+ */
+#pragma once
+
+#include "daemon/unwind/code_scan.h"
+
+bool landmark_find_rule(const struct code_site *site, struct frame_rule *ret);

@@ -1,0 +1,123 @@
+/*
+ * How to get from a frame to its caller, at one address.
+ *
+ * As in DWARF, everything hangs on the canonical frame address (CFA): the caller's stack pointer.
+ * Rules are compared as bytes, so make one with rule_init().
+ */
+#pragma once
+
+#include <string.h>
+
+#include "daemon/unwind/abi.h"
+
+enum rule_kind {
+	RULE_UNKNOWN,
+	RULE_FRAME,
+	RULE_ROOT,
+	RULE_ROOT_IN_CHILD, /* just after clone: RULE_FRAME in the parent, a root in the child */
+	RULE_SIGNAL_RETURN, /* the kernel's signal frame lies at the stack pointer */
+};
+
+enum rule_flags {
+	RULE_GUESSED = 1 << 0,         /* read from the instructions, not from a table */
+	RULE_INTERRUPTS = 1 << 1,      /* the caller made no call: it was interrupted */
+	RULE_READS_REGISTERS = 1 << 2, /* a saved register depends on more than the CFA */
+	RULE_TRAMPOLINE = 1 << 3,      /* returned to at its first byte, with no call before that */
+};
+
+enum recovery {
+	RECOVER_FROM_SLOT,     /* stored at CFA + @offset */
+	RECOVER_FROM_REGISTER, /* @source + @offset */
+	RECOVER_FROM_POINTER,  /* stored at the address that the expression gives */
+	RECOVER_FROM_EXPRESSION,
+};
+
+struct rule_value {
+	uint8_t number; /* of the register that this recovers */
+	uint8_t how;
+	uint8_t source; /* a register, or an expression's first operation */
+	uint8_t operation_count;
+	int32_t offset;
+};
+
+/* One step of a DWARF expression. */
+struct operation {
+	uint16_t atom;
+	uint16_t source; /* the register of DW_OP_bregx */
+	int32_t operand; /* for a branch, the index of its target */
+};
+
+#define RULE_MAX_OPERATIONS 128
+
+struct frame_rule {
+	uint8_t kind;
+	uint8_t flags;
+	uint8_t saved_count;
+	uint8_t operation_count;
+	uint32_t preserved; /* the registers that the caller gets back as they are now */
+	struct rule_value cfa;
+	struct rule_value return_address;
+	struct rule_value saved[SNAPSHOT_REGISTERS];
+	struct operation operations[RULE_MAX_OPERATIONS];
+};
+
+/* The leading bytes that matter. A cached rule has no others. */
+static inline size_t rule_size(const struct frame_rule *rule)
+{
+	return offsetof(struct frame_rule, operations) +
+	       rule->operation_count * sizeof(struct operation);
+}
+
+static inline void rule_init(struct frame_rule *rule, enum rule_kind kind)
+{
+	memset(rule, 0, offsetof(struct frame_rule, operations));
+	rule->kind = kind;
+}
+
+static inline struct rule_value value_in_slot(int32_t offset)
+{
+	return (struct rule_value){ .how = RECOVER_FROM_SLOT, .offset = offset };
+}
+
+static inline struct rule_value value_in_register(unsigned source, int32_t offset)
+{
+	return (struct rule_value){ .how = RECOVER_FROM_REGISTER,
+				    .source = (uint8_t)source,
+				    .offset = offset };
+}
+
+static inline void rule_save(struct frame_rule *rule, unsigned number, struct rule_value value)
+{
+	value.number = (uint8_t)number;
+	rule->saved[rule->saved_count++] = value;
+	if (value.how != RECOVER_FROM_SLOT)
+		rule->flags |= RULE_READS_REGISTERS;
+}
+
+/* A frame whose return address is where a call leaves it: below the CFA, or in a register. */
+static inline void rule_init_frame(struct frame_rule *rule, const struct abi *abi, unsigned base,
+				   int32_t cfa_offset)
+{
+	rule_init(rule, RULE_FRAME);
+	rule->preserved = abi->callee_saved;
+	rule->cfa = value_in_register(base, cfa_offset);
+	rule->return_address =
+		abi->call_pushes ? value_in_slot(-8) : value_in_register(abi->return_column, 0);
+}
+
+/* The rule at a function's first instruction. */
+static inline void rule_init_entry(struct frame_rule *rule, const struct abi *abi)
+{
+	rule_init_frame(rule, abi, abi->stack_pointer, abi->call_pushes);
+}
+
+/* A frame with the caller's frame pointer, then the return address, at @base + @offset. */
+static inline void rule_init_record(struct frame_rule *rule, const struct abi *abi, unsigned base,
+				    int32_t offset)
+{
+	rule_init(rule, RULE_FRAME);
+	rule->flags = RULE_GUESSED;
+	rule->cfa = value_in_register(base, offset + 16);
+	rule->return_address = value_in_slot(-8);
+	rule_save(rule, abi->frame_pointer, value_in_slot(-16));
+}
