@@ -62,6 +62,6 @@ static inline void vector_guard(void *vector)
 }
 
 /* Declares @item, a pointer to each element in turn. */
-#define vector_for_each(item, vector)                            \
-	for (__typeof__((vector)->items) item = (vector)->items; \
+#define vector_for_each(item, vector)                              \
+	for (__typeof__(&*(vector)->items) item = (vector)->items; \
 	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
