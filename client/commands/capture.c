@@ -1,0 +1,175 @@
+/* profctl attach, run and system: three ways to name the targets of a new session. */
+#include <inttypes.h>
+
+#include "client/commands/commands.h"
+#include "client/commands/follow.h"
+#include "common/log.h"
+
+/* clang-format off */
+#define CAPTURE_OPTIONS \
+	DAEMON_OPTIONS, OUTPUT_OPTIONS, EVENT_OPTIONS, \
+	{ "frequency", required_argument, NULL, 'F' }, \
+	{ "no-clock", no_argument, NULL, REQUEST_NO_CLOCK }, \
+	{ "off-cpu", no_argument, NULL, REQUEST_FLAG }, \
+	{ "syscalls", no_argument, NULL, REQUEST_FLAG }, \
+	{ "irqs", no_argument, NULL, REQUEST_FLAG }, \
+	{ "capture", required_argument, NULL, REQUEST_TEXT }, \
+	{ "keep", required_argument, NULL, REQUEST_KEEP }
+#define DETACH_OPTION { "detach", no_argument, NULL, REQUEST_FLAG }
+#define CAPTURE_SHORTS ":F:e:d:o:h"
+
+#define CAPTURE_HELP \
+	"What to sample:\n" \
+	"  -F, --frequency HZ     the clock's rate (default 999)\n" \
+	"  -e, --event EVENT      also a tracepoint, or up to four counters, each as\n" \
+	"                         NAME[/period=N/ | /freq=N/]; see 'profctl list'\n" \
+	"      --no-clock         only the other events\n" \
+	"      --off-cpu          time spent blocked, on the stack that blocked\n" \
+	"      --syscalls         each system call, with its duration and result\n" \
+	"      --irqs             each hard and soft interrupt\n" \
+	"      --user-only        leave out the kernel\n" \
+	"      --kernel-only      leave out user space\n" \
+	"      --capture WAY      insist on bpf or perf\n" \
+	"  -d, --duration TIME    stop after this long: 500ms, 10s, 5m\n" \
+	"\n" \
+	"Where it goes (by default a recording under $XDG_STATE_HOME/profd/):\n" \
+	OUTPUT_HELP \
+	"      --keep TIME        keep this much history in the daemon, for 'session save'\n"
+#define DETACH_HELP \
+	"      --detach           leave the session running in the daemon, and print its id\n"
+
+static const struct syntax attach_syntax = {
+	"Usage: profctl attach PID[,PID...]|NAME [OPTION...]\n"
+	"\n"
+	"Profiles running processes with their threads and descendants, until Ctrl-C or\n"
+	"their exit. Without -o or --format it shows the live view on a terminal, and ends\n"
+	"by printing the top functions.\n"
+	"\n"
+	CAPTURE_HELP DETACH_HELP DAEMON_HELP
+	"\n"
+	"Examples:\n"
+	"  profctl attach redis-server\n"
+	"  profctl attach 1234 -d 10s --off-cpu -o slow.profd\n"
+	"  profctl attach 1234 -F 99 --detach --keep 10m\n",
+	CAPTURE_SHORTS,
+	(const struct option[]){ CAPTURE_OPTIONS, DETACH_OPTION, { 0 } },
+};
+
+static const struct syntax run_syntax = {
+	"Usage: profctl run [OPTION...] [--] COMMAND [ARGUMENT...]\n"
+	"\n"
+	"Profiles a command and its descendants from the first instruction, and passes on\n"
+	"stdio, signals and the exit status. Without -o or --format it ends by printing the\n"
+	"top functions on stderr. If the stream takes stdout, the command writes to stderr.\n"
+	"\n"
+	CAPTURE_HELP SOCKET_HELP
+	"\n"
+	"Examples:\n"
+	"  profctl run -- make -j8\n"
+	"  profctl run -e page-faults/period=100/ -o faults.profd -- ./server\n",
+	"+" CAPTURE_SHORTS,
+	(const struct option[]){ CAPTURE_OPTIONS, { 0 } },
+};
+
+static const struct syntax system_syntax = {
+	"Usage: profctl system [--cgroup PATH | --unit NAME] [--cpu LIST] [OPTION...]\n"
+	"\n"
+	"Profiles every process, until Ctrl-C. It needs root, or a group that the service's\n"
+	"configuration names. Without -o or --format it shows the live view on a terminal,\n"
+	"and ends by printing the top functions.\n"
+	"\n"
+	SCOPE_HELP
+	"\n"
+	CAPTURE_HELP DETACH_HELP DAEMON_HELP
+	"\n"
+	"Examples:\n"
+	"  profctl system -d 10s --irqs\n"
+	"  profctl system --unit nginx.service -o nginx.profd\n",
+	CAPTURE_SHORTS,
+	(const struct option[]){ CAPTURE_OPTIONS, DETACH_OPTION, SCOPE_OPTIONS, { 0 } },
+};
+/* clang-format on */
+
+static int parse(struct request *request, const struct syntax *syntax, int argc, char **argv)
+{
+	int status = request_parse(request, syntax, argc, argv);
+
+	if (status)
+		return status;
+	request->address.shared = request_has(request, "detach");
+	if (request->address.shared && (request->output || request->has_format))
+		return usage_error(argv[0], "a detached session has no output of its own: add "
+					    "--keep, and fetch it with 'profctl session save'");
+	if (request_has(request, "clock") && request_has(request, "frequency"))
+		return usage_error(argv[0], "-F is the rate of the clock, which --no-clock turns "
+					    "off: give a counter its rate as EVENT/freq=N/");
+	return 0;
+}
+
+static int detach(const struct request *request, struct daemon *daemon)
+{
+	AUTO_BUFFER struct buffer text = { 0 };
+	json_auto_t *result = NULL;
+
+	if (daemon_call(daemon, "start", request->params, &result))
+		return request_failed(daemon);
+
+	uint64_t id = member_number(result, "session");
+
+	log_message("session %" PRIu64 " runs; 'profctl session %s %" PRIu64 "' reads it", id,
+		    request_has(request, "keep_ms") ? "save" : "watch", id);
+	buffer_printf(&text, "%" PRIu64 "\n", id);
+	return request_print(&text);
+}
+
+static int start(struct request *request, struct daemon *daemon)
+{
+	return request_has(request, "detach") ? detach(request, daemon)
+					      : follow_request(request, "start", daemon, NULL);
+}
+
+int command_attach(int argc, char **argv)
+{
+	AUTO_REQUEST struct request request = { 0 };
+	AUTO_DAEMON struct daemon daemon = { 0 };
+	int status = parse(&request, &attach_syntax, argc, argv);
+
+	if (status)
+		return status;
+	if (!request.words[0])
+		return usage_error(argv[0], "name a process, by its pid or its name");
+	status = request_connect(&request, &daemon);
+	if (!status)
+		status = request_find_targets(&request, &daemon, (const char **)request.words);
+	return status ?: start(&request, &daemon);
+}
+
+int command_run(int argc, char **argv)
+{
+	AUTO_REQUEST struct request request = { 0 };
+	AUTO_HELD_COMMAND struct held_command command = { 0 };
+	AUTO_DAEMON struct daemon daemon = { 0 };
+	int status = parse(&request, &run_syntax, argc, argv);
+
+	if (status)
+		return status;
+	if (!request.words[0])
+		return usage_error(argv[0], "name a command to run");
+	status = request_hold_command(&request, &command) ?: request_connect(&request, &daemon);
+	return status ?: follow_request(&request, "start", &daemon, &command);
+}
+
+int command_system(int argc, char **argv)
+{
+	AUTO_REQUEST struct request request = { 0 };
+	AUTO_DAEMON struct daemon daemon = { 0 };
+	int status = parse(&request, &system_syntax, argc, argv);
+
+	if (status)
+		return status;
+	if (request.words[0])
+		return usage_error(argv[0], "system takes only options, not '%s'",
+				   request.words[0]);
+	status = request_set(&request, "system", json_true()) ?: request_connect(&request, &daemon);
+	return status ?: start(&request, &daemon);
+}

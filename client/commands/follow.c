@@ -1,0 +1,82 @@
+#include "client/commands/follow.h"
+
+#include <sys/wait.h>
+
+#include "client/profile/print.h"
+#include "client/session/follower.h"
+#include "client/views/live.h"
+#include "common/log.h"
+
+#define TOP_ROWS 20
+#define STREAM_LATENCY_MS 25
+#define BATCH_LATENCY_MS 250
+
+static int print_ending(const struct follower *follower)
+{
+	/* A command's stdout may be a file or a pipe that our table would spoil. */
+	FILE *out = follower->command ? stderr : stdout;
+
+	if (follower->reader_left || !follower->summary.features.version)
+		return 0;
+	if (!follower->profile) {
+		summary_print(stderr, &follower->summary);
+		return 0;
+	}
+
+	int error = profile_print_top(out, follower->profile, TOP_ROWS);
+
+	if (!error && fflush(out))
+		error = -errno;
+	if (!error || error == -EPIPE)
+		error = profile_print_summary(stderr, follower->profile);
+	if (error)
+		log_errno(error, "cannot print the top functions");
+	log_message("kept as %s; 'profctl report' shows more", follower->sink->file.path);
+	return error;
+}
+
+static int open_profile(struct profile **ret)
+{
+	int error = profile_create(&(struct profile_options){ .memory_limit = PROFILE_LIVE_BYTES },
+				   ret);
+
+	return error ? log_errno(error, "cannot keep a profile") : 0;
+}
+
+int follow_request(struct request *request, const char *method, struct daemon *daemon,
+		   struct held_command *command)
+{
+	bool for_people = !request->output && !request->has_format;
+	bool live =
+		for_people && !command && !request_has(request, "last_ms") && live_view_available();
+	int latency_ms = request->has_format ? STREAM_LATENCY_MS : BATCH_LATENCY_MS;
+	AUTO(profile_destroy_guard) struct profile *profile = NULL;
+	AUTO_SINK struct sink sink = { 0 };
+
+	if (request_set(request, "latency_ms", json_integer(latency_ms)) ||
+	    sink_init(&sink, request_takes_stdout(request) ? "-" : request->output,
+		      request->has_format ? &request->format : NULL) ||
+	    (for_people && open_profile(&profile)))
+		return EXIT_FAILURE;
+
+	AUTO_FOLLOWER struct follower follower = {
+		.daemon = daemon,
+		.command = command,
+		.sink = &sink,
+		.profile = profile,
+		.live = live,
+		.announce = !live && !command && !request_has(request, "last_ms"),
+	};
+	int error = follower_start(&follower, method, request->params);
+
+	if (error)
+		return error == -EREMOTE ? request_failed(daemon) : EXIT_FAILURE;
+	error = follower_run(&follower);
+
+	int status = follower_finish(&follower, error);
+
+	if (print_ending(&follower) && !status)
+		return EXIT_FAILURE;
+	sink_deinit(&sink);
+	return held_command_pass_on(status);
+}

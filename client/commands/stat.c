@@ -1,0 +1,203 @@
+/* profctl stat: exact totals, from a session that takes no samples. */
+#include <sys/wait.h>
+
+#include "client/commands/commands.h"
+#include "client/commands/counts.h"
+#include "client/commands/request.h"
+#include "client/session/follower.h"
+#include "common/log.h"
+
+#define SOFTWARE_EVENTS "task-clock,context-switches,cpu-migrations,page-faults"
+#define HARDWARE_EVENTS "cycles,instructions,branches,branch-misses"
+
+/* clang-format off */
+static const struct syntax syntax = {
+	"Usage: profctl stat [OPTION...] [--] COMMAND [ARGUMENT...]\n"
+	"       profctl stat [OPTION...] -p PID[,PID...]|NAME\n"
+	"       profctl stat [OPTION...] -a [--cgroup PATH | --unit NAME] [--cpu LIST]\n"
+	"\n"
+	"Counts events exactly, without sampling, in the targets and their descendants.\n"
+	"With a command the table goes to stderr, and the exit status is the command's.\n"
+	"\n"
+	"  -p, --pid PIDS|NAME    count running processes, until Ctrl-C or their exit\n"
+	"  -a, --system           count the whole machine\n"
+	SCOPE_HELP
+	"  -e, --event EVENTS     what to count; see 'profctl list'. By default: CPU time,\n"
+	"                         switches, faults, and cycles, instructions and branches\n"
+	"      --user-only        leave out the kernel\n"
+	"      --kernel-only      leave out user space\n"
+	"  -d, --duration TIME    stop after this long: 500ms, 10s, 5m\n"
+	"  -I, --interval TIME    also print what each such interval adds\n"
+	"      --json             one object a line on stdout; a command writes to stderr\n"
+	"  -o, --output FILE      write there; - is stdout\n"
+	DAEMON_HELP
+	"\n"
+	"Examples:\n"
+	"  profctl stat -- make -j8\n"
+	"  profctl stat -p redis-server -I 1s -e instructions,cycles\n",
+	"+:ap:e:d:I:o:h",
+	(const struct option[]){
+		DAEMON_OPTIONS, EVENT_OPTIONS, SCOPE_OPTIONS, JSON_OPTION,
+		{ "pid", required_argument, NULL, 'p' },
+		{ "system", no_argument, NULL, 'a' },
+		{ "interval", required_argument, NULL, 'I' },
+		{ "output", required_argument, NULL, 'o' },
+		{ 0 },
+	},
+};
+/* clang-format on */
+
+struct tally {
+	struct counts counts;
+	struct output_file file; /* not open if the table goes to stderr */
+	bool json;
+	bool intervals;
+};
+
+static void tally_deinit(struct tally *tally)
+{
+	counts_deinit(&tally->counts);
+	output_file_close(&tally->file);
+}
+
+static int tally_write(const struct tally *tally, struct buffer *text)
+{
+	int error = buffer_status(text);
+
+	if (!error && dprintf(tally->file.path ? tally->file.fd : STDERR_FILENO, "%s",
+			      buffer_string(text)) < 0)
+		error = -errno;
+	return error && tally->file.path ? output_file_complain(&tally->file, error) : error;
+}
+
+static int tally_take(void *context, const struct profd_event *event)
+{
+	struct tally *tally = context;
+	AUTO_BUFFER struct buffer text = { 0 };
+	int result = counts_add(&tally->counts, event);
+
+	if (result < 0)
+		return log_errno(result, "cannot keep the counts");
+	if (event->type == PROFD_EVENT_FEATURES && tally->file.path)
+		return output_file_commit(&tally->file);
+	if (event->type == PROFD_EVENT_ERROR)
+		log_message("%s", event->error.message);
+	if (!result || !tally->intervals)
+		return 0;
+	counts_put_interval(&text, &tally->counts, tally->json);
+	return tally_write(tally, &text);
+}
+
+static int print_total(const struct tally *tally, const struct follower *follower)
+{
+	const struct held_command *command = follower->command;
+	const struct summary *summary = &follower->summary;
+	bool saw_exit = command && summary->totals.reason != PROFD_END_DURATION;
+	struct counts_span span = {
+		.target = command ? command->name : summary->features.target,
+		.elapsed_ns =
+			saw_exit ? command->exit_ns - command->start_ns : summary->totals.time_ns,
+		.cpu_time_ns = summary->totals.cpu_time_ns,
+	};
+	AUTO_BUFFER struct buffer text = { 0 };
+
+	counts_put_total(&text, &tally->counts, &span, tally->json);
+
+	int error = tally_write(tally, &text);
+
+	return error == -EPIPE ? 0 : error;
+}
+
+static int start_with(struct request *request, struct follower *follower, const char *events)
+{
+	if (events && request_set(request, "events", json_pack("[s]", events)))
+		return -ENOMEM;
+	return follower_start(follower, "start", request->params);
+}
+
+/* Events that the user named are never left out; the default set is what the machine has. */
+static int start(struct request *request, struct follower *follower)
+{
+	if (request_has(request, "events"))
+		return start_with(request, follower, NULL);
+
+	int error = start_with(request, follower, SOFTWARE_EVENTS "," HARDWARE_EVENTS);
+	enum profd_error_code refusal = follower->daemon->refusal;
+
+	if (refusal != PROFD_ERROR_NO_PMU && refusal != PROFD_ERROR_UNSUPPORTED &&
+	    refusal != PROFD_ERROR_COUNTERS_BUSY)
+		return error;
+	error = refusal == PROFD_ERROR_NO_PMU
+			? error
+			: start_with(request, follower, SOFTWARE_EVENTS ",cycles,instructions");
+	if (error == -EREMOTE)
+		error = start_with(request, follower, SOFTWARE_EVENTS);
+	if (!error)
+		log_message("some hardware counters are not available; 'profctl list' says why");
+	return error;
+}
+
+static int count(struct request *request, struct daemon *daemon, struct held_command *command)
+{
+	AUTO(tally_deinit)
+	struct tally tally = {
+		.json = request->json,
+		.intervals = request_has(request, "interval_ms"),
+	};
+	AUTO_FOLLOWER struct follower follower = {
+		.daemon = daemon, .command = command, .take = tally_take, .context = &tally
+	};
+
+	if (request->output && output_file_open(&tally.file, request->output))
+		return EXIT_FAILURE;
+
+	int error = start(request, &follower);
+
+	if (error)
+		return error == -EREMOTE ? request_failed(daemon) : EXIT_FAILURE;
+	error = follower_run(&follower);
+
+	int status = follower_finish(&follower, error);
+
+	if (!error && !follower.reader_left && print_total(&tally, &follower) && !status)
+		return EXIT_FAILURE;
+	return held_command_pass_on(status);
+}
+
+static int parse(struct request *request, int argc, char **argv)
+{
+	int status = request_parse(request, &syntax, argc, argv);
+
+	if (status)
+		return status;
+
+	bool system = request_has(request, "system") || request_has(request, "cgroup") ||
+		      request_has(request, "unit") || request_has(request, "cpus");
+
+	if (system + !!request->target + !!request->words[0] != 1)
+		return usage_error(argv[0], "give one target: a command, -p PID or -a");
+	if (!request->output && (request->json || !request->words[0]))
+		request->output = "-";
+	if (system)
+		status = request_set(request, "system", json_true());
+	if (!status)
+		status = request_set(request, "count_only", json_true());
+	return status ?: request_set(request, "clock", json_false());
+}
+
+int command_stat(int argc, char **argv)
+{
+	AUTO_REQUEST struct request request = { 0 };
+	AUTO_HELD_COMMAND struct held_command command = { 0 };
+	AUTO_DAEMON struct daemon daemon = { 0 };
+	int status = parse(&request, argc, argv);
+
+	if (!status && request.words[0])
+		status = request_hold_command(&request, &command);
+	if (!status)
+		status = request_connect(&request, &daemon);
+	if (!status && request.target)
+		status = request_find_targets(&request, &daemon,
+					      (const char *[]){ request.target, NULL });
+	return status ?: count(&request, &daemon, command.pid ? &command : NULL);
+}

@@ -1,0 +1,59 @@
+#include "client/commands/usage.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/commands/commands.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/parse.h"
+
+int usage_error(const char *command, const char *format, ...)
+{
+	char message[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	log_message("%s; see 'profctl %s --help'", message, command);
+	return EXIT_USAGE;
+}
+
+int usage_next_option(int argc, char **argv, const char *shorts, const struct option *longs,
+		      int *ret_index)
+{
+	int before = optind;
+	int option = getopt_long(argc, argv, shorts, longs, ret_index);
+	const char *word = argv[optind - 1];
+
+	if (option == ':')
+		usage_error(argv[0], "%s needs a value", word);
+	else if (option == '?' && optind > before && !strncmp(word, "--", 2))
+		usage_error(argv[0], "%s has no option %s", argv[0], word);
+	else if (option == '?')
+		usage_error(argv[0], "%s has no option -%c", argv[0], optopt);
+	return option == ':' ? '?' : option;
+}
+
+int usage_parse_ms(const char *command, const char *option, const char *text, uint64_t *ret_ms)
+{
+	uint64_t ns;
+
+	if (parse_duration(text, &ns) || !ns)
+		return usage_error(command, "%s takes a time such as 500ms, 10s or 5m, not '%s'",
+				   option, text);
+	*ret_ms = howmany(ns, NS_PER_MS);
+	return 0;
+}
+
+int usage_parse_hz(const char *command, const char *text, uint64_t *ret_hz)
+{
+	if (parse_unsigned(text, 1, INT32_MAX, ret_hz))
+		return usage_error(command,
+				   "a rate is a whole number of samples a second from 1 up, such "
+				   "as 999, not '%s'",
+				   text);
+	return 0;
+}

@@ -1,0 +1,60 @@
+/*
+ * Reaches a profd: at a named socket, as the system's service, as a private child, or on another
+ * machine through ssh. Nothing here logs: a failure leaves its cause and remedy in @error.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "common/cleanup.h"
+#include "proto/profd.h"
+
+/* Requests that "profctl relay" answers itself. */
+#define RELAY_CONNECT "relay.connect"
+#define RELAY_FIND "relay.find"
+
+struct daemon_address {
+	const char *socket; /* if NULL: $PROFD_SOCKET, else the service, else a private daemon */
+	const char *host;   /* as ssh takes it, or NULL for this machine */
+	bool shared;        /* the work outlives us, so a private daemon will not do */
+};
+
+/* Zero-initialise it. */
+struct daemon {
+	struct profd_connection *connection; /* for requests, and then for one stream */
+	struct profd_connection *control;    /* for daemon_notify(); NULL through ssh */
+	const char *socket;                  /* where it listens; NULL if private or remote */
+	const char *host;
+	pid_t child;                   /* the private daemon or ssh, else 0 */
+	enum profd_error_code refusal; /* of the last request, or 0 */
+	char error[1024];
+};
+
+#define AUTO_DAEMON AUTO(daemon_disconnect)
+
+/* Borrows the strings of @address. */
+int daemon_connect(struct daemon *daemon, const struct daemon_address *address);
+
+/* Hangs up, and waits for the child. It may be called again. */
+void daemon_disconnect(struct daemon *daemon);
+
+/* Borrows @params. It and @ret may be NULL. -EREMOTE is a refusal. */
+int daemon_call(struct daemon *daemon, const char *method, const json_t *params, json_t **ret);
+
+/* Sends a request that gets no answer, and so works while the connection carries a stream. */
+int daemon_notify(struct daemon *daemon, const char *method, const json_t *params);
+
+/* Appends to the array @pids the processes that @text means there; see process_name.h. */
+int daemon_find_processes(struct daemon *daemon, const char *text, json_t *pids);
+
+/* A member of an answer: "" or 0 if it is absent. */
+static inline const char *member_text(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+static inline uint64_t member_number(const json_t *object, const char *key)
+{
+	return (uint64_t)json_integer_value(json_object_get(object, key));
+}
