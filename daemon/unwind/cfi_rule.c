@@ -152,7 +152,7 @@ bool cfi_find_rule(Dwarf_CFI *cfi, const struct abi *abi, uint64_t address, stru
 		return true;
 	}
 	rule_init(ret, RULE_FRAME);
-	ret->flags = is_signal_frame ? RULE_INTERRUPTS : 0;
+	ret->flags = is_signal_frame ? RULE_INTERRUPTS | RULE_TRAMPOLINE : 0;
 	ret->preserved = abi->callee_saved;
 	ret->return_address = value_in_register(column, 0);
 	if (return_address.count && !convert_location(&return_address, ret, &ret->return_address))

@@ -2,12 +2,11 @@
 
 #include "common/macros.h"
 #include "daemon/unwind/instruction.h"
-#include "daemon/unwind/memory.h"
 
 #define MAX_INSTRUCTIONS 3000
 #define MAX_PENDING_PATHS 32
 #define MAX_BRANCH_TARGETS 256
-#define MAX_FRAME_BYTES (1 << 24)
+#define MAX_OFFSET (RULE_MAX_FRAME_BYTES / 4)
 #define MAX_START_DISTANCE 1024
 #define MAX_START_GUESSES 8
 #define CALL_ALIGNMENT 16
@@ -53,7 +52,7 @@ static struct place place_add(struct place place, int32_t amount)
 {
 	int64_t offset = (int64_t)place.offset + amount;
 
-	if (offset < -MAX_FRAME_BYTES || offset > MAX_FRAME_BYTES)
+	if (offset < -MAX_OFFSET || offset > MAX_OFFSET)
 		return (struct place){ BASE_NONE };
 	return (struct place){ place.base, (int32_t)offset };
 }
@@ -285,7 +284,7 @@ static bool explore(struct scan *scan, uint64_t start, uint64_t goal, struct fra
 }
 
 /* Whether an instruction with one of @flows, a set of bits, could end at @address. */
-static bool ends_with(const struct abi *abi, const struct memory_range *code, uint64_t address,
+static bool ends_with(const struct abi *abi, const struct code *code, uint64_t address,
 		      unsigned flows)
 {
 	/* Prefixes need no trying: what follows them is an instruction of the same kind. */
@@ -311,11 +310,11 @@ static bool could_start_function(const struct code_site *site, uint64_t address)
 	if (address % 16)
 		return false;
 	if (site->abi->machine == MACHINE_ARM64)
-		return range_matches(site->code, address - 4, "\x1f\x20\x03\xd5", 4);
+		return code_matches(site->code, address - 4, "\x1f\x20\x03\xd5", 4);
 	for (size_t i = 0; i < ARRAY_SIZE(x86_nop_ends); i++)
-		if (range_matches(site->code, address - 2, x86_nop_ends[i], 2))
+		if (code_matches(site->code, address - 2, x86_nop_ends[i], 2))
 			return true;
-	return range_matches(site->code, address - 1, "\x90", 1);
+	return code_matches(site->code, address - 1, "\x90", 1);
 }
 
 /* Whether the stack grows within a few instructions of @address, before anything else happens. */
@@ -365,12 +364,12 @@ bool code_scan_find_rule(const struct code_site *site, struct frame_rule *ret)
 	return !site->generated && !site->function_start && explore_from_guessed_start(&scan, ret);
 }
 
-bool code_follows_call(const struct abi *abi, const struct memory_range *code, uint64_t address)
+bool code_follows_call(const struct abi *abi, const struct code *code, uint64_t address)
 {
 	return ends_with(abi, code, address, 1U << FLOW_CALL);
 }
 
-bool code_runs_straight(const struct abi *abi, const struct memory_range *code, uint64_t start,
+bool code_runs_straight(const struct abi *abi, const struct code *code, uint64_t start,
 			uint64_t address)
 {
 	struct instruction instruction;

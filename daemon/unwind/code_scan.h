@@ -8,11 +8,12 @@
  */
 #pragma once
 
+#include "daemon/unwind/code.h"
 #include "daemon/unwind/rule.h"
 
 struct code_site {
 	const struct abi *abi;
-	const struct memory_range *code;
+	const struct code *code;
 	uint64_t pc;
 	bool returned;           /* @pc is a return address, not an interrupted instruction */
 	bool generated;          /* by a JIT, which uses the frame pointer for nothing else */
@@ -22,8 +23,8 @@ struct code_site {
 bool code_scan_find_rule(const struct code_site *site, struct frame_rule *ret);
 
 /* Whether the instruction that ends at @address could be a call. */
-bool code_follows_call(const struct abi *abi, const struct memory_range *code, uint64_t address);
+bool code_follows_call(const struct abi *abi, const struct code *code, uint64_t address);
 
 /* Whether @address comes after @start with no jump, return or trap between them. */
-bool code_runs_straight(const struct abi *abi, const struct memory_range *code, uint64_t start,
+bool code_runs_straight(const struct abi *abi, const struct code *code, uint64_t start,
 			uint64_t address);

@@ -8,6 +8,8 @@
 #include "common/cursor.h"
 #include "common/macros.h"
 #include "common/map.h"
+#include "daemon/symbols/ranges.h"
+#include "daemon/symbols/section.h"
 
 #define MAX_DEBUG_FRAME_BYTES (256 * MIB)
 
@@ -84,13 +86,6 @@ static int add_extent(struct frame_table *table, const struct frame_section *sec
 	return 0;
 }
 
-static int compare_extents(const void *left, const void *right)
-{
-	const struct code_extent *a = left, *b = right;
-
-	return COMPARE(a->address, b->address);
-}
-
 static int index_section(struct frame_table *table, const struct frame_section *section)
 {
 	AUTO(map_deinit) struct map encodings = { 0 }; /* by the CIE's offset, plus one */
@@ -115,7 +110,8 @@ static int index_section(struct frame_table *table, const struct frame_section *
 		if (encoding)
 			error = add_extent(table, section, &entry.fde, encoding - 1);
 	}
-	vector_sort(&table->extents, compare_extents);
+	if (!error)
+		error = sort_by_address(&table->extents);
 
 	/* Without a search table libdw indexes the section as it goes. A miss gets that over with.
 	 */
@@ -124,73 +120,54 @@ static int index_section(struct frame_table *table, const struct frame_section *
 	return error;
 }
 
-static Elf_Scn *find_section(Elf *elf, const char *name, GElf_Shdr *ret_header)
-{
-	size_t names;
-
-	if (elf_getshdrstrndx(elf, &names))
-		return NULL;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		if (!gelf_getshdr(section, ret_header) || ret_header->sh_type == SHT_NOBITS)
-			continue;
-		const char *found = elf_strptr(elf, names, ret_header->sh_name);
-		if (found && strcmp(found, name) == 0)
-			return section;
-	}
-	return NULL;
-}
-
 /* The bytes from @address to the end of its segment. */
-static Elf_Data *read_loaded(Elf *elf, uint64_t address)
+static Elf_Data *read_loaded(const struct elf_file *file, uint64_t address)
 {
-	GElf_Phdr segment;
+	for (size_t i = 0; i < file->segments.count; i++) {
+		const GElf_Phdr *segment = &file->segments.items[i];
+		uint64_t skipped = address - segment->p_vaddr;
 
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-		uint64_t skipped = address - segment.p_vaddr;
-
-		if (segment.p_type == PT_LOAD && skipped < segment.p_filesz)
-			return elf_getdata_rawchunk(elf, (int64_t)(segment.p_offset + skipped),
-						    segment.p_filesz - skipped, ELF_T_BYTE);
+		if (segment->p_type == PT_LOAD && skipped < segment->p_filesz)
+			return elf_getdata_rawchunk(file->elf,
+						    (int64_t)(segment->p_offset + skipped),
+						    segment->p_filesz - skipped, ELF_T_BYTE);
 	}
 	return NULL;
 }
 
 /* A file without section headers still has .eh_frame_hdr, which points to .eh_frame. */
-static void locate_by_segment(Elf *elf, struct frame_section *section)
+static void locate_by_segment(const struct elf_file *file, struct frame_section *section)
 {
-	GElf_Phdr segment;
+	for (size_t i = 0; i < file->segments.count; i++) {
+		const GElf_Phdr *segment = &file->segments.items[i];
+		uint8_t header[12];
 
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-		Elf_Data *header = segment.p_type == PT_GNU_EH_FRAME
-					   ? read_loaded(elf, segment.p_vaddr)
-					   : NULL;
-
-		if (!header)
+		if (segment->p_type != PT_GNU_EH_FRAME ||
+		    elf_file_read(file, segment->p_offset, sizeof(header), header))
 			continue;
-		struct cursor cursor = cursor_over(header->d_buf, header->d_size);
-		uint8_t encoding = cursor_u32(&cursor) >> 8;
+		struct cursor pointer = cursor_over(header + 4, sizeof(header) - 4);
 		section->address =
-			read_encoded(&cursor, section->ident, encoding, segment.p_vaddr + 4);
-		section->data = read_loaded(elf, section->address);
+			read_encoded(&pointer, section->ident, header[1], segment->p_vaddr + 4);
+		section->data = read_loaded(file, section->address);
 		return;
 	}
 }
 
-int frame_table_load_eh_frame(struct frame_table *table, Elf *elf)
+int frame_table_load_eh_frame(struct frame_table *table, const struct elf_file *file)
 {
-	struct frame_section section = { (unsigned char *)elf_getident(elf, NULL),
+	struct frame_section section = { (unsigned char *)elf_getident(file->elf, NULL),
 					 .is_eh_frame = true };
-	GElf_Shdr header;
+	const GElf_Shdr *header = elf_file_section(file, ".eh_frame");
 
-	table->cfi = dwarf_getcfi_elf(elf);
+	table->cfi = dwarf_getcfi_elf(file->elf);
 	if (!table->cfi)
 		return 0;
-	Elf_Scn *found = find_section(elf, ".eh_frame", &header);
-	if (found) {
-		section.data = elf_rawdata(found, NULL);
-		section.address = header.sh_addr;
+	if (header) {
+		section.data =
+			elf_rawdata(elf_getscn(file->elf, header - file->sections.items), NULL);
+		section.address = header->sh_addr;
 	} else {
-		locate_by_segment(elf, &section);
+		locate_by_segment(file, &section);
 	}
 	return section.data && section.data->d_buf ? index_section(table, &section) : 0;
 }
@@ -205,10 +182,9 @@ struct lone_section_file {
 	uint8_t contents[];
 };
 
-static struct lone_section_file *wrap_section(const Elf64_Ehdr *original, uint64_t flags,
-					      const Elf_Data *data)
+static struct lone_section_file *wrap_section(const Elf64_Ehdr *original, struct cursor contents)
 {
-	struct lone_section_file *file = calloc(1, sizeof(*file) + data->d_size);
+	struct lone_section_file *file = calloc(1, sizeof(*file) + cursor_left(&contents));
 
 	if (!file)
 		return NULL;
@@ -219,32 +195,31 @@ static struct lone_section_file *wrap_section(const Elf64_Ehdr *original, uint64
 	file->header.e_shstrndx = 2;
 	file->sections[1] = (Elf64_Shdr){ .sh_name = 1,
 					  .sh_type = SHT_PROGBITS,
-					  .sh_flags = flags & SHF_COMPRESSED,
+
 					  .sh_offset = sizeof(*file),
-					  .sh_size = data->d_size };
+					  .sh_size = cursor_left(&contents) };
 	file->sections[2] = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
 					  .sh_offset = offsetof(struct lone_section_file, names),
 					  .sh_size = sizeof(file->names) };
 	memcpy(file->names, LONE_SECTION_NAMES, sizeof(LONE_SECTION_NAMES));
-	memcpy(file->contents, data->d_buf, data->d_size);
+	memcpy(file->contents, contents.at, cursor_left(&contents));
 	return file;
 }
 
-int frame_table_load_debug_frame(struct frame_table *table, Elf *elf)
+int frame_table_load_debug_frame(struct frame_table *table, const struct elf_file *file)
 {
-	const Elf64_Ehdr *original = elf64_getehdr(elf);
-	GElf_Shdr header;
-	GElf_Chdr compression;
-	Elf_Scn *found = original ? find_section(elf, ".debug_frame", &header) : NULL;
-	Elf_Data *data = found ? elf_getdata(found, NULL) : NULL;
+	const Elf64_Ehdr *original = elf64_getehdr(file->elf);
+	AUTO(section_deinit) struct section source = { 0 };
 
-	if (!data || !data->d_buf || data->d_size > MAX_DEBUG_FRAME_BYTES ||
-	    (gelf_getchdr(found, &compression) && compression.ch_size > MAX_DEBUG_FRAME_BYTES))
+	section_init(&source, file, elf_file_debug_section(file, "frame"));
+	struct cursor contents = section_read_up_to(&source, 0, MAX_DEBUG_FRAME_BYTES);
+	if (!original || contents.failed)
 		return 0;
-	table->image = wrap_section(original, header.sh_flags, data);
+	table->image = wrap_section(original, contents);
 	if (!table->image)
 		return -ENOMEM;
-	table->elf = elf_memory(table->image, sizeof(struct lone_section_file) + data->d_size);
+	table->elf =
+		elf_memory(table->image, sizeof(struct lone_section_file) + cursor_left(&contents));
 	table->dwarf = table->elf ? dwarf_begin_elf(table->elf, DWARF_C_READ, NULL) : NULL;
 	table->cfi = dwarf_getcfi(table->dwarf);
 	if (!table->cfi)
@@ -267,23 +242,14 @@ void frame_table_deinit(struct frame_table *table)
 	*table = (struct frame_table){ 0 };
 }
 
-static int compare_address_to_extent(const void *key, const void *item)
-{
-	const struct code_extent *extent = item;
-	uint64_t address = *(const uint64_t *)key;
-
-	return address < extent->address ? -1 : address - extent->address >= extent->size;
-}
-
 bool frame_table_find_function(const struct frame_table *table, uint64_t address,
 			       struct function *ret)
 {
-	if (!table->extents.count)
+	size_t count = count_up_to_address(&table->extents, address);
+	const struct code_extent *extent = count ? &table->extents.items[count - 1] : NULL;
+
+	if (!extent || address - extent->address >= extent->size)
 		return false;
-	const struct code_extent *extent =
-		bsearch(&address, table->extents.items, table->extents.count, sizeof(*extent),
-			compare_address_to_extent);
-	if (extent)
-		*ret = (struct function){ .address = extent->address, .size = extent->size };
-	return extent;
+	*ret = (struct function){ .address = extent->address, .size = extent->size };
+	return true;
 }

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "common/vector.h"
+#include "daemon/symbols/elf_file.h"
 #include "daemon/symbols/function.h"
 
 struct code_extent {
@@ -25,9 +26,9 @@ struct frame_table {
 	Dwarf *dwarf;
 };
 
-/* A missing or damaged section is no error. The first borrows @elf until the table's end. */
-int frame_table_load_eh_frame(struct frame_table *table, Elf *elf);
-int frame_table_load_debug_frame(struct frame_table *table, Elf *elf);
+/* A missing or damaged section is no error. The first borrows @file until the table's end. */
+int frame_table_load_eh_frame(struct frame_table *table, const struct elf_file *file);
+int frame_table_load_debug_frame(struct frame_table *table, const struct elf_file *file);
 void frame_table_deinit(struct frame_table *table);
 
 bool frame_table_find_function(const struct frame_table *table, uint64_t address,

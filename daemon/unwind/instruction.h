@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/unwind/abi.h"
+#include "daemon/unwind/code.h"
 
 enum flow {
 	FLOW_NEXT,
@@ -36,12 +37,10 @@ struct instruction {
 };
 
 /* False if the bytes at @address are no instruction, or are not all in @code. */
-bool instruction_decode_x86(const struct memory_range *code, uint64_t address,
-			    struct instruction *ret);
-bool instruction_decode_arm64(const struct memory_range *code, uint64_t address,
-			      struct instruction *ret);
+bool instruction_decode_x86(const struct code *code, uint64_t address, struct instruction *ret);
+bool instruction_decode_arm64(const struct code *code, uint64_t address, struct instruction *ret);
 
-static inline bool instruction_decode(const struct abi *abi, const struct memory_range *code,
+static inline bool instruction_decode(const struct abi *abi, const struct code *code,
 				      uint64_t address, struct instruction *ret)
 {
 	return abi->machine == MACHINE_X86_64 ? instruction_decode_x86(code, address, ret)

@@ -1,5 +1,4 @@
 #include "daemon/unwind/instruction.h"
-#include "daemon/unwind/memory.h"
 
 static uint32_t field(uint32_t word, unsigned low, unsigned width)
 {
@@ -91,10 +90,9 @@ static void describe_memory(uint32_t word, struct instruction *instruction)
 	}
 }
 
-bool instruction_decode_arm64(const struct memory_range *code, uint64_t address,
-			      struct instruction *ret)
+bool instruction_decode_arm64(const struct code *code, uint64_t address, struct instruction *ret)
 {
-	struct cursor cursor = range_cursor(code, address);
+	struct cursor cursor = code_read(code, address, 4);
 	uint32_t word = cursor_u32(&cursor);
 	int32_t distance = 0;
 

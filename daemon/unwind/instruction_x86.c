@@ -1,5 +1,4 @@
 #include "daemon/unwind/instruction.h"
-#include "daemon/unwind/memory.h"
 
 #define MAX_INSTRUCTION_BYTES 15
 
@@ -316,14 +315,11 @@ static void describe_effect(const struct fields *fields, struct instruction *ins
 	}
 }
 
-bool instruction_decode_x86(const struct memory_range *code, uint64_t address,
-			    struct instruction *ret)
+bool instruction_decode_x86(const struct code *code, uint64_t address, struct instruction *ret)
 {
-	struct cursor cursor = range_cursor(code, address);
+	struct cursor cursor = code_read(code, address, MAX_INSTRUCTION_BYTES);
 	struct fields fields;
 
-	if (cursor_left(&cursor) > MAX_INSTRUCTION_BYTES)
-		cursor = cursor_slice(&cursor, MAX_INSTRUCTION_BYTES);
 	size_t available = cursor_left(&cursor);
 	if (!read_fields(&cursor, &fields))
 		return false;
@@ -336,7 +332,7 @@ bool instruction_decode_x86(const struct memory_range *code, uint64_t address,
 
 	/* The PLT's header, "push GOT+8; jmp *GOT+16", goes to a resolver that pops two words. */
 	if (ret->flow == FLOW_INDIRECT_JUMP && fields.direct == ENCODED_NONE &&
-	    fields.base == ENCODED_NONE && range_matches(code, address - 6, "\xff\x35", 2))
+	    fields.base == ENCODED_NONE && code_matches(code, address - 6, "\xff\x35", 2))
 		ret->sp_change = 16;
 	return true;
 }

@@ -1,7 +1,6 @@
 #include "daemon/unwind/landmarks.h"
 
 #include "common/macros.h"
-#include "daemon/unwind/memory.h"
 
 #define ANY 0x100
 #define WORD(word) (word) & 0xff, (word) >> 8 & 0xff, (word) >> 16 & 0xff, (word) >> 24
@@ -38,8 +37,11 @@ static const struct landmark landmarks[] = {
 	{ MACHINE_X86_64, RULE_ROOT_IN_CHILD, 2, 4,
 	  BYTES(X86_SYSCALL, 0x85, 0xc0, 0x75, ANY, MUSL_X86_CHILD) },
 	{ MACHINE_X86_64, RULE_ROOT, 0, 14, BYTES(MUSL_X86_CHILD) },
+	/* Go's clone: mov eax,SYS_clone; syscall; cmp rax,0 */
+	{ MACHINE_X86_64, RULE_ROOT_IN_CHILD, 7, 11,
+	  BYTES(0xb8, 56, 0, 0, 0, X86_SYSCALL, 0x48, 0x83, 0xf8, 0) },
 	/* glibc's __start_context: mov rsp,rbx; mov rdi,[rsp]; test rdi,rdi; jz exit; call
-	   setcontext */
+		   setcontext */
 	{ MACHINE_X86_64, RULE_ROOT, 0, 25,
 	  BYTES(0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff, 0x74) },
 	{ MACHINE_X86_64, RULE_ROOT, 0, 0,
@@ -59,25 +61,26 @@ static const struct landmark landmarks[] = {
 	{ MACHINE_ARM64, RULE_ROOT, 0, 16, BYTES(MUSL_ARM64_CHILD) },
 };
 
-static bool matches(const struct landmark *landmark, const struct memory_range *code,
-		    uint64_t start)
+static bool matches(const struct landmark *landmark, const struct code *code, uint64_t start)
 {
-	const uint8_t *bytes = range_at(code, start, landmark->size);
+	struct cursor cursor = code_read(code, start, landmark->size);
 
-	for (size_t i = 0; bytes && i < landmark->size; i++)
-		if (landmark->bytes[i] != bytes[i] && landmark->bytes[i] != ANY)
+	for (size_t i = 0; i < landmark->size; i++)
+		if (cursor_u8(&cursor) != landmark->bytes[i] && landmark->bytes[i] != ANY)
 			return false;
-	return bytes;
+	return !cursor.failed;
 }
 
 bool landmark_find_rule(const struct code_site *site, struct frame_rule *ret)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(landmarks); i++) {
 		const struct landmark *landmark = &landmarks[i];
+		/* Just past a pattern, another function may begin. */
+		unsigned last = site->pc == site->function_start ? 0 : landmark->last;
 
 		if (landmark->machine != site->abi->machine)
 			continue;
-		for (unsigned offset = landmark->first; offset <= landmark->last; offset++) {
+		for (unsigned offset = landmark->first; offset <= last; offset++) {
 			if (!matches(landmark, site->code, site->pc - offset))
 				continue;
 			rule_init_entry(ret, site->abi);

@@ -16,6 +16,11 @@ enum rule_kind {
 	RULE_ROOT,
 	RULE_ROOT_IN_CHILD, /* just after clone: RULE_FRAME in the parent, a root in the child */
 	RULE_SIGNAL_RETURN, /* the kernel's signal frame lies at the stack pointer */
+
+	/* Go functions that leave a goroutine's stack. Until they have, they are RULE_FRAME. */
+	RULE_GO_SYSTEM_STACK, /* the frame itself lies where the goroutine stopped */
+	RULE_GO_MORE_STACK,   /* the caller's does */
+	RULE_GO_SCHEDULER_ENTRY,
 };
 
 enum rule_flags {
@@ -23,6 +28,7 @@ enum rule_flags {
 	RULE_INTERRUPTS = 1 << 1,      /* the caller made no call: it was interrupted */
 	RULE_READS_REGISTERS = 1 << 2, /* a saved register depends on more than the CFA */
 	RULE_TRAMPOLINE = 1 << 3,      /* returned to at its first byte, with no call before that */
+	RULE_DROPS_GOROUTINE = 1 << 4,
 };
 
 enum recovery {
@@ -48,6 +54,7 @@ struct operation {
 };
 
 #define RULE_MAX_OPERATIONS 128
+#define RULE_MAX_FRAME_BYTES (1 << 30)
 
 struct frame_rule {
 	uint8_t kind;

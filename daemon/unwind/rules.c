@@ -7,8 +7,8 @@
 #include "common/macros.h"
 #include "daemon/unwind/cfi_rule.h"
 #include "daemon/unwind/frame_table.h"
+#include "daemon/unwind/go_rules.h"
 #include "daemon/unwind/landmarks.h"
-#include "daemon/unwind/memory.h"
 
 /* Past either of these the cache starts afresh, which keeps it to 4 MiB. */
 #define MAX_CACHED_ADDRESSES 65000
@@ -23,6 +23,12 @@ enum {
 	TABLE_COUNT
 };
 
+struct code_segment {
+	GElf_Shdr header;
+	struct section section;
+	struct code code;
+};
+
 struct unwind_rules {
 	struct map by_site; /* to a rule in @distinct */
 	struct interner distinct;
@@ -33,76 +39,90 @@ struct unwind_rules {
 	uint64_t entry;        /* 0 unless the kernel can start a process in this file */
 	struct frame_table tables[TABLE_COUNT];
 	size_t segment_count;
-	struct memory_range segments[MAX_CODE_SEGMENTS];
+	struct code_segment segments[MAX_CODE_SEGMENTS];
 };
 
-static const struct abi *abi_of_file(const GElf_Ehdr *header)
+static const struct abi *abi_of_file(const struct elf_file *file)
 {
-	if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_ident[EI_DATA] != ELFDATA2LSB)
+	if (file->word_size != 8)
 		return NULL;
-	if (header->e_machine == EM_X86_64)
+	if (file->machine == EM_X86_64)
 		return abi_of(MACHINE_X86_64);
-	return header->e_machine == EM_AARCH64 ? abi_of(MACHINE_ARM64) : NULL;
+	return file->machine == EM_AARCH64 ? abi_of(MACHINE_ARM64) : NULL;
 }
 
-static bool needs_libraries(struct cursor dynamic)
+static bool needs_libraries(const struct elf_file *file, const GElf_Phdr *dynamic)
 {
-	while (cursor_left(&dynamic)) {
-		if (cursor_u64(&dynamic) == DT_NEEDED)
+	Elf64_Dyn entries[64];
+	size_t count = MIN(ARRAY_SIZE(entries), dynamic->p_filesz / sizeof(*entries));
+
+	if (elf_file_read(file, dynamic->p_offset, count * sizeof(*entries), entries))
+		return true;
+	for (size_t i = 0; i < count; i++)
+		if (entries[i].d_tag == DT_NEEDED)
 			return true;
-		cursor_u64(&dynamic);
-	}
 	return false;
 }
 
-/* Linkers give libraries an entry point too, at whatever function comes first. */
-static void read_segments(struct unwind_rules *rules, Elf *elf, uint64_t entry)
+static void add_code(struct unwind_rules *rules, const struct elf_file *file,
+		     const GElf_Phdr *header)
 {
-	struct memory_range file = { 0 };
+	if (rules->segment_count == MAX_CODE_SEGMENTS || header->p_filesz > file->size)
+		return;
+
+	struct code_segment *segment = &rules->segments[rules->segment_count++];
+	segment->header = (GElf_Shdr){ .sh_type = SHT_PROGBITS,
+				       .sh_offset = header->p_offset,
+				       .sh_size = header->p_filesz };
+	section_init(&segment->section, file, &segment->header);
+	segment->code = (struct code){ { header->p_vaddr, header->p_filesz }, &segment->section };
+}
+
+static void read_segments(struct unwind_rules *rules, const struct elf_file *file)
+{
 	bool has_interpreter = false, has_libraries = false;
-	GElf_Phdr segment;
+	GElf_Ehdr header;
 
-	file.bytes = (const uint8_t *)elf_rawfile(elf, &file.size);
-	for (int i = 0; file.bytes && gelf_getphdr(elf, i, &segment); i++) {
-		const uint8_t *bytes = range_at(&file, segment.p_offset, segment.p_filesz);
+	for (size_t i = 0; i < file->segments.count; i++) {
+		const GElf_Phdr *segment = &file->segments.items[i];
 
-		has_interpreter |= segment.p_type == PT_INTERP;
-		if (bytes && segment.p_type == PT_DYNAMIC)
-			has_libraries = needs_libraries(cursor_over(bytes, segment.p_filesz));
-		if (bytes && segment.p_type == PT_LOAD && segment.p_flags & PF_X &&
-		    rules->segment_count < MAX_CODE_SEGMENTS)
-			rules->segments[rules->segment_count++] =
-				(struct memory_range){ segment.p_vaddr, segment.p_filesz, bytes };
+		if (segment->p_type == PT_INTERP)
+			has_interpreter = true;
+		else if (segment->p_type == PT_DYNAMIC)
+			has_libraries = needs_libraries(file, segment);
+		else if (segment->p_type == PT_LOAD && segment->p_flags & PF_X)
+			add_code(rules, file, segment);
 	}
-	if (has_interpreter || !has_libraries)
-		rules->entry = entry;
+
+	/* Linkers give libraries an entry point too, at whatever function comes first. */
+	if ((has_interpreter || !has_libraries) && gelf_getehdr(file->elf, &header))
+		rules->entry = header.e_entry;
 }
 
 static int load_tables(struct unwind_rules *rules)
 {
-	Elf *elf = binary_elf(rules->binary), *debug_elf = binary_debug_elf(rules->binary);
-	struct frame_table *debug_frame = &rules->tables[DEBUG_FRAME];
-	int error = frame_table_load_eh_frame(&rules->tables[EH_FRAME], elf);
+	const struct elf_file *file = binary_file(rules->binary),
+			      *debug_file = binary_debug_file(rules->binary);
+	int error = frame_table_load_eh_frame(&rules->tables[EH_FRAME], file);
 
-	if (!error)
-		error = frame_table_load_debug_frame(debug_frame, elf);
-	if (!error && !debug_frame->image && debug_elf)
-		error = frame_table_load_debug_frame(debug_frame, debug_elf);
-	return error;
+	/* Go's .debug_frame only repeats its own table. */
+	if (error || binary_go_table(rules->binary))
+		return error;
+	if (debug_file && !elf_file_debug_section(file, "frame"))
+		file = debug_file;
+	return frame_table_load_debug_frame(&rules->tables[DEBUG_FRAME], file);
 }
 
 int unwind_rules_create(struct binary *binary, struct unwind_rules **ret)
 {
 	AUTO(unwind_rules_destroy_guard) struct unwind_rules *rules = calloc(1, sizeof(*rules));
-	GElf_Ehdr header;
 
 	if (!rules)
 		return -ENOMEM;
 	rules->binary = binary;
-	if (gelf_getehdr(binary_elf(binary), &header)) {
-		rules->abi = abi_of_file(&header);
-		read_segments(rules, binary_elf(binary), header.e_entry);
-	}
+	rules->abi = abi_of_file(binary_file(binary));
+	read_segments(rules, binary_file(binary));
+
 	int error = load_tables(rules);
 	if (error)
 		return error;
@@ -123,6 +143,8 @@ void unwind_rules_destroy(struct unwind_rules *rules)
 	forget_rules(rules);
 	for (int i = 0; i < TABLE_COUNT; i++)
 		frame_table_deinit(&rules->tables[i]);
+	for (size_t i = 0; i < rules->segment_count; i++)
+		section_deinit(&rules->segments[i].section);
 	free(rules);
 }
 
@@ -133,6 +155,8 @@ size_t unwind_rules_memory_bytes(const struct unwind_rules *rules)
 
 	for (int i = 0; i < TABLE_COUNT; i++)
 		bytes += rules->tables[i].extents.capacity * sizeof(struct code_extent);
+	for (size_t i = 0; i < rules->segment_count; i++)
+		bytes += rules->segments[i].section.memory_bytes;
 	return bytes;
 }
 
@@ -142,13 +166,13 @@ bool unwind_rules_find_function(struct unwind_rules *rules, uint64_t address, st
 	       frame_table_find_function(&rules->tables[DEBUG_FRAME], address, ret);
 }
 
-static const struct memory_range *code_around(const struct unwind_rules *rules, uint64_t address)
+static const struct code *code_around(const struct unwind_rules *rules, uint64_t address)
 {
-	static const struct memory_range nothing;
+	static const struct code nothing;
 
 	for (size_t i = 0; i < rules->segment_count; i++)
-		if (range_holds(&rules->segments[i], address, 1))
-			return &rules->segments[i];
+		if (range_holds(&rules->segments[i].code.range, address, 1))
+			return &rules->segments[i].code;
 	return &nothing;
 }
 
@@ -184,31 +208,40 @@ static bool is_fiber_trampoline(struct unwind_rules *rules, const struct code_si
 	       site->pc != rules->entry;
 }
 
+/* The tables are right about all but hand-written stubs, which spares reading most code. */
+static bool find_ordinary_rule(struct unwind_rules *rules, const struct code_site *site,
+			       struct frame_rule *ret)
+{
+	struct function function;
+
+	return unwind_rules_find_function(rules, site->pc, &function) &&
+	       function.address != site->pc && function.address != rules->entry &&
+	       find_in_tables(rules, site->pc - site->returned, ret) &&
+	       ret->cfa.offset > site->abi->call_pushes;
+}
+
 static void work_out_rule(struct unwind_rules *rules, uint64_t pc, bool returned,
 			  struct frame_rule *ret)
 {
 	uint64_t address = pc - returned;
 	struct code_site site = { rules->abi, code_around(rules, address), pc, returned };
+	struct go_table *go_table = binary_go_table(rules->binary);
 	struct function function;
 
-	if (landmark_find_rule(&site, ret))
-		return;
-	if (returned && is_fiber_trampoline(rules, &site, ret)) {
-		ret->flags = RULE_TRAMPOLINE;
-		return;
-	}
-	if (is_entry_code(rules, address)) {
-		rule_init(ret, RULE_ROOT);
-		return;
-	}
-	if (find_in_tables(rules, address, ret))
+	if (find_ordinary_rule(rules, &site, ret))
 		return;
 
 	/* A part that the compiler split off is entered with its function's frame in place. */
 	if (binary_find_function(rules->binary, address, &function) &&
 	    !strstr(function.name, ".cold"))
 		site.function_start = function.address;
-	if (!code_scan_find_rule(&site, ret))
+	if (landmark_find_rule(&site, ret) || (go_table && go_find_rule(go_table, &site, ret)))
+		return;
+	if (returned && is_fiber_trampoline(rules, &site, ret))
+		ret->flags = RULE_TRAMPOLINE;
+	else if (is_entry_code(rules, address))
+		rule_init(ret, RULE_ROOT);
+	else if (!find_in_tables(rules, address, ret) && !code_scan_find_rule(&site, ret))
 		rule_init(ret, RULE_UNKNOWN);
 }
 

@@ -3,7 +3,7 @@
 #include "common/macros.h"
 #include "daemon/unwind/code_scan.h"
 #include "daemon/unwind/expression.h"
-#include "daemon/unwind/memory.h"
+#include "daemon/unwind/go_rules.h"
 #include "daemon/unwind/signal_frame.h"
 
 /* How often a walk may move to a lower stack. This is what ends a circle. */
@@ -11,14 +11,17 @@
 #define MAX_RECORD_DISTANCE MIB
 
 /*
- * A step fails with -EFAULT for memory that was not captured, -ENODATA for an unknown register,
- * -EINVAL where there is no usable rule, and -ELOOP for a caller that cannot be one.
+ * A step gives 0 or AT_ROOT. It fails with -EFAULT for memory that was not captured, -ENODATA for
+ * an unknown register, -EINVAL where there is no usable rule, and -ELOOP for an impossible caller.
  */
+#define AT_ROOT 1
+
 struct walk {
 	const struct snapshot *snapshot;
 	const struct abi *abi;
 	struct code_finder *finder;
 	int switches;
+	bool goroutine_dropped; /* the Go scheduler has moved on from the one that called it */
 
 	/* The current frame. */
 	struct registers registers;
@@ -227,11 +230,15 @@ static int step_by_frame_pointer(struct walk *walk)
 static bool step_by_captured_code(struct walk *walk)
 {
 	uint64_t pc = walk->registers.pc;
-	struct code_site site = { walk->abi, snapshot_find_range(walk->snapshot, pc, 1), pc,
-				  .generated = true };
+	const struct memory_range *range = snapshot_find_range(walk->snapshot, pc, 1);
 	struct frame_rule rule;
 
-	return site.code && code_scan_find_rule(&site, &rule) && step_by_guess(walk, &rule) == 0;
+	if (!range)
+		return false;
+
+	struct code code = { *range };
+	struct code_site site = { walk->abi, &code, pc, .generated = true };
+	return code_scan_find_rule(&site, &rule) && step_by_guess(walk, &rule) == 0;
 }
 
 /* Between "push rbp" and "mov rbp,rsp", the top of the stack is a copy of rbp. */
@@ -281,12 +288,63 @@ static int step_out_of_signal(struct walk *walk)
 	return walk->region ? 0 : -ELOOP;
 }
 
+static int step_to_goroutine(struct walk *walk, const struct frame_rule *rule)
+{
+	struct goroutine goroutine;
+
+	if (!goroutine_find(walk->snapshot, &goroutine))
+		return -EFAULT;
+	if (++walk->switches > MAX_STACK_SWITCHES)
+		return -ELOOP;
+	registers_set(&walk->registers, walk->abi->stack_pointer, goroutine.sp);
+	if (rule->kind == RULE_GO_SYSTEM_STACK)
+		return step_by_rule(walk, rule);
+
+	if (!walk->abi->call_pushes)
+		registers_set(&walk->registers, ARM64_LR, goroutine.link_register);
+	walk->registers.pc = goroutine.pc;
+	walk->region = find_region(walk, goroutine.pc - 1);
+	walk->returned = true;
+	walk->guessed = false;
+	return walk->region ? 0 : -ELOOP;
+}
+
+static int step_from_system_stack(struct walk *walk, const struct frame_rule *rule)
+{
+	if (rule->flags & RULE_GUESSED && step_by_guess(walk, rule) == 0)
+		return 0;
+	if (rule->kind == RULE_GO_SCHEDULER_ENTRY || walk->goroutine_dropped)
+		return AT_ROOT;
+	return step_to_goroutine(walk, rule);
+}
+
+/* clone returns 0 to the child, in register 0 on both machines. */
+static bool is_new_thread(const struct walk *walk)
+{
+	uint64_t result;
+
+	return registers_get(&walk->registers, 0, &result) == 0 && result == 0;
+}
+
 static int step(struct walk *walk, const struct frame_rule *rule)
 {
-	if (!rule || rule->kind == RULE_UNKNOWN)
+	switch (rule ? rule->kind : RULE_UNKNOWN) {
+	case RULE_FRAME:
+		break;
+	case RULE_UNKNOWN:
 		return step_without_rule(walk);
-	if (rule->kind == RULE_SIGNAL_RETURN)
+	case RULE_ROOT:
+		return AT_ROOT;
+	case RULE_ROOT_IN_CHILD:
+		if (is_new_thread(walk))
+			return AT_ROOT;
+		break;
+	case RULE_SIGNAL_RETURN:
 		return step_out_of_signal(walk);
+	default:
+		return step_from_system_stack(walk, rule);
+	}
+	walk->goroutine_dropped |= rule->flags & RULE_DROPS_GOROUTINE;
 	if (walk->sp_is_estimate)
 		correct_stack_pointer(walk, rule);
 	if (rule->flags & RULE_GUESSED)
@@ -294,20 +352,12 @@ static int step(struct walk *walk, const struct frame_rule *rule)
 	return step_by_rule(walk, rule);
 }
 
-/* clone returns 0 to the child, in register 0 on both machines. */
-static bool is_root(const struct walk *walk, const struct frame_rule *rule)
-{
-	uint64_t result;
-
-	return rule->kind == RULE_ROOT ||
-	       (rule->kind == RULE_ROOT_IN_CHILD &&
-		registers_get(&walk->registers, 0, &result) == 0 && !result);
-}
-
 static enum profd_stack_end end_of_error(const struct walk *walk, int error)
 {
 	uint32_t needed = walk->abi->callee_saved;
 
+	if (error == AT_ROOT)
+		return PROFD_STACK_ROOT;
 	if (error == -ENODATA && (walk->snapshot->known & needed) != needed)
 		return PROFD_STACK_PARTIAL;
 	if (error == -EFAULT)
@@ -331,8 +381,6 @@ static enum profd_stack_end walk_frames(struct walk *walk, struct unwound_stack 
 			.region = region,
 			.guessed = walk->guessed,
 		};
-		if (rule && is_root(walk, rule))
-			return PROFD_STACK_ROOT;
 
 		int error = step(walk, rule);
 		if (error)

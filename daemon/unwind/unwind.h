@@ -1,4 +1,4 @@
-/* Walks a captured stack. Makes no system call, and allocates only to cache a new rule. */
+/* Walks a captured stack. It allocates, and reads a binary, only to work out a new rule. */
 #pragma once
 
 #include "daemon/unwind/rules.h"
