@@ -384,7 +384,7 @@ static int put_record(struct compact_encoder *encoder, const struct profd_event 
 	return result ? result : compact_history_add(&encoder->history, event);
 }
 
-static int compact_flush(struct encoder *base)
+static int compact_flush(struct encoder *base, bool everything)
 {
 	struct buffer *batch = &compact_of(base)->batch;
 
@@ -404,7 +404,7 @@ static int compact_put(struct encoder *base, const struct profd_event *event)
 	switch (event->type) {
 	case PROFD_EVENT_SAMPLE:
 		if (encoder->batch.size >= BATCH_BYTES)
-			compact_flush(base);
+			compact_flush(base, true);
 		return put_sample(&encoder->history, &event->sample, &encoder->batch);
 	case PROFD_EVENT_STRING:
 	case PROFD_EVENT_MAPPING:
@@ -415,7 +415,7 @@ static int compact_put(struct encoder *base, const struct profd_event *event)
 	default:
 		if (event->type == PROFD_EVENT_EPOCH)
 			map_deinit(&encoder->nodes);
-		compact_flush(base);
+		compact_flush(base, true);
 		return put_record(encoder, event);
 	}
 }

@@ -9,6 +9,9 @@ static const struct {
 } encodings[] = {
 	[ENCODING_COMPACT] = { "compact", &compact_backend },
 	[ENCODING_JSON] = { "json", &json_backend },
+	[ENCODING_QPERFSTREAM] = { "qperfstream", &qperf_backend },
+	[ENCODING_QPERFSTREAM_CREATOR] = { "qperfstream-creator", &qperf_backend },
+	[ENCODING_QPERFSTREAM_HOTSPOT_1_6] = { "qperfstream-hotspot-1.6", &qperf_backend },
 };
 
 int encoding_from_name(const char *name, enum encoding *ret)
@@ -75,13 +78,23 @@ int encoder_put(struct encoder *encoder, const struct profd_event *event)
 	return settle(encoder, size, encoder->backend->put(encoder, event));
 }
 
-int encoder_flush(struct encoder *encoder)
+static int release(struct encoder *encoder, bool everything)
 {
 	size_t size = encoder->out->size;
 
 	if (encoder->failure || !encoder->backend->flush)
 		return encoder->failure;
-	return settle(encoder, size, encoder->backend->flush(encoder));
+	return settle(encoder, size, encoder->backend->flush(encoder, everything));
+}
+
+int encoder_flush(struct encoder *encoder)
+{
+	return release(encoder, false);
+}
+
+int encoder_finish(struct encoder *encoder)
+{
+	return release(encoder, true);
 }
 
 size_t encoder_held_bytes(const struct encoder *encoder)

@@ -7,7 +7,9 @@
 enum encoding {
 	ENCODING_COMPACT,
 	ENCODING_JSON,
-	ENCODING_QPERFSTREAM,
+	ENCODING_QPERFSTREAM,             /* what every version of Hotspot and Qt Creator reads */
+	ENCODING_QPERFSTREAM_CREATOR,     /* with the fields of tracepoints */
+	ENCODING_QPERFSTREAM_HOTSPOT_1_6, /* also with counts of losses and inline marks */
 };
 
 /* -EINVAL for an unknown name. */
@@ -25,6 +27,9 @@ int encoder_put(struct encoder *encoder, const struct profd_event *event);
 
 /* Appends all that is held back and can go. */
 int encoder_flush(struct encoder *encoder);
+
+/* For a stream that breaks off without End: appends all that is held back, ready or not. */
+int encoder_finish(struct encoder *encoder);
 
 /* Memory in events held back, for callers that bound it. */
 size_t encoder_held_bytes(const struct encoder *encoder);

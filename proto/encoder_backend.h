@@ -16,7 +16,7 @@ struct encoder_backend {
 	size_t size;
 	void (*begin)(struct encoder *encoder);
 	int (*put)(struct encoder *encoder, const struct profd_event *event);
-	int (*flush)(struct encoder *encoder);
+	int (*flush)(struct encoder *encoder, bool everything);
 	size_t (*held_bytes)(const struct encoder *encoder);
 	void (*deinit)(struct encoder *encoder);
 	bool header_repeats; /* a reader accepts what @begin writes after any record */
@@ -24,3 +24,4 @@ struct encoder_backend {
 
 extern const struct encoder_backend compact_backend;
 extern const struct encoder_backend json_backend;
+extern const struct encoder_backend qperf_backend;
