@@ -42,8 +42,10 @@ void section_release(struct section *section, uint64_t offset, uint64_t size);
 /* An unsigned number of 1 to 8 bytes. */
 static inline uint64_t cursor_number(struct cursor *cursor, size_t size)
 {
+	const uint8_t *bytes = cursor_take(cursor, size);
 	uint64_t value = 0;
 
-	cursor_read(cursor, &value, size);
+	while (bytes && size)
+		value = value << 8 | bytes[--size];
 	return value;
 }

@@ -1,0 +1,186 @@
+#include "daemon/symbols/source_index.h"
+
+#include <errno.h>
+
+#include "daemon/symbols/debug_search.h"
+#include "daemon/symbols/dwarf/code_ranges.h"
+#include "daemon/symbols/dwarf/declarations.h"
+#include "daemon/symbols/dwarf/line_table.h"
+#include "daemon/symbols/dwarf/scopes.h"
+#include "daemon/symbols/dwarf/split.h"
+#include "daemon/symbols/go_table.h"
+
+struct source_index {
+	const struct binary *binary;
+	struct finder *finder;
+	struct go_table *go; /* our own, since the binary's belongs to another thread */
+
+	bool opened;
+	bool reported_damage;
+	struct debug_file *dwarf;
+	struct ranges code; /* values index the units of @dwarf */
+	struct elf_file *shared_elf;
+	struct debug_file *shared;
+	struct split_files split;
+	struct declarations declarations;
+};
+
+int source_index_create(const struct binary *binary, struct finder *finder,
+			struct source_index **ret)
+{
+	AUTO_FREE struct source_index *index = calloc(1, sizeof(*index));
+
+	if (!index)
+		return -ENOMEM;
+	index->binary = binary;
+	index->finder = finder;
+	index->split = (struct split_files){ .finder = finder, .binary_path = binary_path(binary) };
+	if (binary_go_table(binary) && go_table_create(binary_file(binary), &index->go) == -ENOMEM)
+		return -ENOMEM;
+	*ret = take_ptr(index);
+	return 0;
+}
+
+void source_index_destroy(struct source_index *index)
+{
+	if (!index)
+		return;
+	declarations_deinit(&index->declarations);
+	split_files_deinit(&index->split);
+	ranges_deinit(&index->code);
+	debug_file_destroy(index->dwarf);
+	debug_file_destroy(index->shared);
+	elf_file_close(index->shared_elf);
+	go_table_destroy(index->go);
+	free(index);
+}
+
+static uint64_t find_code_start(const struct elf_file *file)
+{
+	uint64_t start = UINT64_MAX;
+
+	elf_for_each_section(section, file)
+		if (section->sh_flags & SHF_EXECINSTR)
+			start = MIN(start, section->sh_addr);
+	return start;
+}
+
+/* By the units' own ranges: clang leaves .debug_aranges out. */
+static int index_units(struct source_index *index)
+{
+	struct entry root;
+
+	debug_file_list_units(index->dwarf);
+	vector_for_each(unit, &index->dwarf->units) {
+		uint32_t number = (uint32_t)(unit - index->dwarf->units.items);
+
+		if (!unit->describes_types && unit_read_root(unit, &root) &&
+		    code_ranges_add(unit, &root, number, &index->code))
+			return -ENOMEM;
+	}
+	return ranges_seal(&index->code);
+}
+
+static void open_dwarf(struct source_index *index)
+{
+	const struct elf_file *elf = binary_file(index->binary);
+
+	index->opened = true;
+	if (!elf_file_debug_section(elf, "info"))
+		elf = binary_debug_file(index->binary);
+	if (!elf || !(index->dwarf = debug_file_create(elf, false, find_code_start(elf))))
+		return;
+	index->shared_elf = debug_search_shared(index->finder, elf, binary_path(index->binary));
+	if (index->shared_elf)
+		index->shared = debug_file_create(index->shared_elf, false, UINT64_MAX);
+	index->dwarf->shared = index->shared;
+	if (index_units(index))
+		ranges_deinit(&index->code);
+}
+
+/* Each unit that defines an inline function may claim the one copy, which is the first unit's. */
+static struct unit *find_unit(struct source_index *index, uint64_t address)
+{
+	const struct range *range = ranges_find(&index->code, address, NULL);
+
+	if (!range)
+		return NULL;
+
+	const struct range *first =
+		&index->code.items[count_up_to_address(&index->code, range->start - 1)];
+
+	while (first < range && first->end <= address)
+		first++;
+	return &index->dwarf->units.items[first->value];
+}
+
+/* If the chain is too long, its outermost calls give way to the function that holds the code. */
+static size_t add_scopes(struct source_index *index, struct unit *unit, const struct scope *scope,
+			 struct source_frame frame, struct source_frame ret[SOURCE_MAX_FRAMES])
+{
+	size_t count = 0;
+
+	for (; scope; scope = scopes_caller(unit, scope)) {
+		struct declaration declared =
+			declarations_find(&index->declarations, unit, scope->entry_offset);
+
+		frame.name = declared.name;
+		frame.declared_file = declared.file;
+		frame.declared_line = declared.line;
+		count -= count == SOURCE_MAX_FRAMES;
+		ret[count++] = frame;
+		frame = (struct source_frame){ .file = line_table_path(unit, scope->call_file),
+					       .line = scope->call_line,
+					       .column = scope->call_column };
+	}
+	return count;
+}
+
+static size_t find_in_dwarf(struct source_index *index, uint64_t address,
+			    struct source_frame ret[SOURCE_MAX_FRAMES])
+{
+	struct unit *unit = find_unit(index, address);
+	struct source_frame frame = { 0 };
+	struct line_row row;
+
+	if (!unit)
+		return 0;
+	if (line_table_find(unit, address, &row))
+		frame = (struct source_frame){ .file = line_table_path(unit, row.file),
+					       .line = row.line,
+					       .column = row.column };
+	unit = split_files_resolve(&index->split, unit);
+
+	const struct scope *scope = scopes_find(unit, address);
+
+	ret[0] = frame;
+	return scope ? add_scopes(index, unit, scope, frame, ret) : frame.file != NULL;
+}
+
+size_t source_index_find(struct source_index *index, uint64_t address,
+			 struct source_frame ret[SOURCE_MAX_FRAMES])
+{
+	size_t count = index->go ? go_table_find_source(index->go, address, ret) : 0;
+
+	if (count)
+		return count;
+	if (!index->opened)
+		open_dwarf(index);
+	count = find_in_dwarf(index, address, ret);
+	if (index->dwarf && !index->reported_damage && debug_file_is_damaged(index->dwarf)) {
+		index->reported_damage = true;
+		finder_notify(index->finder,
+			      "the debug data of %s is damaged or has changed, so it lacks lines",
+			      binary_path(index->binary));
+	}
+	return count;
+}
+
+size_t source_index_memory_bytes(const struct source_index *index)
+{
+	return ranges_memory_bytes(&index->code) + declarations_memory_bytes(&index->declarations) +
+	       split_files_memory_bytes(&index->split) +
+	       (index->dwarf ? debug_file_memory_bytes(index->dwarf) : 0) +
+	       (index->shared ? debug_file_memory_bytes(index->shared) : 0) +
+	       (index->go ? go_table_memory_bytes(index->go) : 0);
+}
