@@ -217,7 +217,7 @@ static bool has_bytes(const GElf_Shdr *section)
 
 const GElf_Shdr *elf_file_section(const struct elf_file *file, const char *name)
 {
-	elf_for_each_section(section, file)
+	vector_for_each(section, &file->sections)
 		if (has_bytes(section) && strcmp(elf_file_section_name(file, section), name) == 0)
 			return section;
 	return NULL;
@@ -225,7 +225,7 @@ const GElf_Shdr *elf_file_section(const struct elf_file *file, const char *name)
 
 const GElf_Shdr *elf_file_section_of_type(const struct elf_file *file, unsigned type)
 {
-	elf_for_each_section(section, file)
+	vector_for_each(section, &file->sections)
 		if (has_bytes(section) && section->sh_type == type)
 			return section;
 	return NULL;
@@ -233,7 +233,7 @@ const GElf_Shdr *elf_file_section_of_type(const struct elf_file *file, unsigned 
 
 const GElf_Shdr *elf_file_section_at(const struct elf_file *file, uint64_t address)
 {
-	elf_for_each_section(section, file)
+	vector_for_each(section, &file->sections)
 		if (has_bytes(section) && section->sh_flags & SHF_ALLOC &&
 		    address - section->sh_addr < section->sh_size)
 			return section;

@@ -33,8 +33,6 @@ struct elf_file {
 	size_t section_names_size;
 };
 
-#define elf_for_each_section(section, file) for (const GElf_Shdr *section = (file)->sections.items; (section) && (section) < (file)->sections.items + (file)->sections.count; (section)++)
-
 /* Borrows @fd. -ENOEXEC unless this is a little-endian ELF file. */
 int elf_file_open(int fd, struct elf_file **ret);
 

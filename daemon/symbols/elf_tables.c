@@ -114,7 +114,7 @@ int elf_visit_relocations(const struct elf_file *file, relocation_visitor *visit
 	const struct visit relocations = { .relocation = visit, .context = context };
 	int result = 0;
 
-	elf_for_each_section(table, file)
+	vector_for_each(table, &file->sections)
 		if (!result && table->sh_flags & SHF_ALLOC &&
 		    (table->sh_type == SHT_RELA || table->sh_type == SHT_REL))
 			result = visit_table(file, table, &relocations);

@@ -59,7 +59,7 @@ static uint64_t find_code_start(const struct elf_file *file)
 {
 	uint64_t start = UINT64_MAX;
 
-	elf_for_each_section(section, file)
+	vector_for_each(section, &file->sections)
 		if (section->sh_flags & SHF_EXECINSTR)
 			start = MIN(start, section->sh_addr);
 	return start;

@@ -47,7 +47,8 @@ static void absorb(struct declarations *cache, struct description *description,
 		description->linkage_name =
 			keep(cache, unit_string(unit, entry_value(entry, ATTRIBUTE_LINKAGE_NAME)));
 	if (!description->name && !description->linkage_name)
-		description->name = keep(cache, unit_string(unit, entry_value(entry, ATTRIBUTE_NAME)));
+		description->name =
+			keep(cache, unit_string(unit, entry_value(entry, ATTRIBUTE_NAME)));
 	if (!description->line)
 		description->line = (uint32_t)entry_number(entry, ATTRIBUTE_DECLARED_LINE, 0);
 	if (!description->file_unit && entry->present & 1U << ATTRIBUTE_DECLARED_FILE) {

@@ -1,4 +1,5 @@
-/* What a function is called and where it is declared, gathered from the entries that describe it. */
+/* What a function is called and where it is declared, gathered from the entries that describe it.
+ */
 #pragma once
 
 #include "common/interner.h"
@@ -20,6 +21,7 @@ struct declarations {
 
 void declarations_deinit(struct declarations *cache);
 
-struct declaration declarations_find(struct declarations *cache, struct unit *unit, uint64_t offset);
+struct declaration declarations_find(struct declarations *cache, struct unit *unit,
+				     uint64_t offset);
 
 size_t declarations_memory_bytes(const struct declarations *cache);

@@ -135,7 +135,8 @@ const struct abbreviation *abbreviations_find(const struct abbreviations *table,
 	return count && kinds[count - 1].code == code ? &kinds[count - 1] : NULL;
 }
 
-static inline void skip_field(struct cursor *cursor, const struct field *field, struct format format)
+static inline void skip_field(struct cursor *cursor, const struct field *field,
+			      struct format format)
 {
 	if (field->size >= 0)
 		cursor_take(cursor, (uint64_t)field->size);

@@ -51,7 +51,8 @@ static bool run_standard(const struct line_program *program, uint8_t opcode, str
 	return false;
 }
 
-bool line_program_step(const struct line_program *program, struct cursor *code, struct line_row *row)
+bool line_program_step(const struct line_program *program, struct cursor *code,
+		       struct line_row *row)
 {
 	if (row->ends_sequence)
 		*row = (struct line_row){ .file = 1, .line = 1 };

@@ -42,7 +42,8 @@ static bool join(struct unit *skeleton, struct unit *unit, struct contribution s
 	uint64_t length_size = unit->format.offset_size == 8 ? 12 : 4;
 
 	unit->abbreviations_offset += start.abbreviations;
-	unit->string_base = start.string_offsets + (unit->format.version >= 5 ? length_size + 4 : 0);
+	unit->string_base =
+		start.string_offsets + (unit->format.version >= 5 ? length_size + 4 : 0);
 	unit->range_list_base = start.range_lists + length_size + 8;
 	if (!unit_read_root(unit, &root) || unit->split_id != skeleton->split_id)
 		return false;

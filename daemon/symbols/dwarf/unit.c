@@ -13,7 +13,8 @@
 struct debug_file *debug_file_create(const struct elf_file *elf, bool split, uint64_t code_start)
 {
 	static const char *const names[DEBUG_SECTION_COUNT] = {
-		"info", "abbrev", "str", "str_offsets", "rnglists", "line", "line_str", "addr", "ranges",
+		"info", "abbrev",   "str",  "str_offsets", "rnglists",
+		"line", "line_str", "addr", "ranges",
 	};
 	struct debug_file *file = calloc(1, sizeof(*file));
 
@@ -199,19 +200,19 @@ static void apply_root(struct unit *unit, const struct entry *root)
 
 	struct value low = entry_value(root, ATTRIBUTE_LOW_PC);
 
-	unit->base_address = low.kind == VALUE_ADDRESS_INDEX
-				     ? section_array_item(&unit->file->sections[DEBUG_ADDR],
-							  unit->address_base, low.number,
-							  unit->format.address_size)
-				     : low.number;
+	unit->base_address =
+		low.kind == VALUE_ADDRESS_INDEX
+			? section_array_item(&unit->file->sections[DEBUG_ADDR], unit->address_base,
+					     low.number, unit->format.address_size)
+			: low.number;
 }
 
 /* Most units are never looked into, so only the root's abbreviation is parsed. */
 bool unit_read_root(struct unit *unit, struct entry *ret)
 {
 	struct debug_file *file = unit->file;
-	struct cursor start =
-		section_read_up_to(&file->sections[DEBUG_INFO], unit->root_offset, MAX_HEADER_BYTES);
+	struct cursor start = section_read_up_to(&file->sections[DEBUG_INFO], unit->root_offset,
+						 MAX_HEADER_BYTES);
 	uint64_t code = cursor_varint(&start);
 
 	if (!code ||
@@ -251,8 +252,9 @@ const char *unit_string(struct unit *unit, struct value value)
 	case VALUE_LINE_STRING:
 		return section_string(&file->sections[DEBUG_LINE_STR], value.number);
 	case VALUE_SHARED_STRING:
-		return file->shared ? section_string(&file->shared->sections[DEBUG_STR], value.number)
-				    : NULL;
+		return file->shared
+			       ? section_string(&file->shared->sections[DEBUG_STR], value.number)
+			       : NULL;
 	case VALUE_STRING_INDEX:
 		return section_string(&file->sections[DEBUG_STR],
 				      section_array_item(&file->sections[DEBUG_STR_OFFSETS],
