@@ -197,6 +197,11 @@ static int open_process_file(const struct opener *opener, int process,
 		return open_at(process, "maps", O_RDONLY);
 	if (request->what == OPENER_MEMORY)
 		return open_for_tracer(opener, process, "mem");
+	if (request->what == OPENER_PROCESS_STAT) {
+		/* @process may be a thread, whose start time is not the process's. */
+		snprintf(name, sizeof(name), "task/%" PRIu32 "/stat", request->pid);
+		return open_at(process, name, O_RDONLY);
+	}
 	snprintf(name, sizeof(name), "task/%" PRIu32 "/%s", request->tid,
 		 request->what == OPENER_THREAD_STATUS ? "status" : "syscall");
 	return open_at(process, name, O_RDONLY);
@@ -232,6 +237,7 @@ int opener_open(struct opener *opener, const struct opener_request *request, uin
 	switch (request->what) {
 	case OPENER_MAPS:
 	case OPENER_MEMORY:
+	case OPENER_PROCESS_STAT:
 	case OPENER_THREAD_STATUS:
 	case OPENER_THREAD_SYSCALL:
 	case OPENER_MAPPED_FILE:

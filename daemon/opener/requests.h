@@ -17,6 +17,7 @@ enum opener_what {
 	 */
 	OPENER_MAPS,
 	OPENER_MEMORY,
+	OPENER_PROCESS_STAT,   /* /proc/PID/stat */
 	OPENER_THREAD_STATUS,  /* /proc/PID/task/TID/status */
 	OPENER_THREAD_SYSCALL, /* /proc/PID/task/TID/syscall */
 	/*

@@ -1,0 +1,8 @@
+/* Runs slow work on a thread of its own, and tells the event loop when that has ended. */
+#pragma once
+
+#include <event2/event.h>
+
+/* @run gets the new thread, with all signals blocked. @done is called later, on the loop. */
+int background_start(struct event_base *loop, void (*run)(void *context),
+		     void (*done)(void *context), void *context);

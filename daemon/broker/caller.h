@@ -1,0 +1,28 @@
+/* Who is at the other end of a connection, as the kernel saw them when they connected. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+enum caller_place {
+	CALLER_HERE,
+	CALLER_IN_PID_NAMESPACE, /* one below ours */
+	CALLER_IN_USER_NAMESPACE,
+	CALLER_UNSEEN, /* outside our pid namespace, or already gone */
+};
+
+struct caller {
+	uid_t uid;
+	gid_t gid;
+	gid_t *groups;
+	size_t group_count;
+	enum caller_place place;
+	int pid_namespace; /* or -1 */
+};
+
+/* Needs caller_deinit() even if it fails. */
+int caller_init_peer(struct caller *caller, int socket);
+void caller_init_self(struct caller *caller);
+void caller_deinit(struct caller *caller);
+
+bool caller_is_in_group(const struct caller *caller, gid_t group);

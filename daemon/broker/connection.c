@@ -1,0 +1,265 @@
+#include "daemon/broker/connection.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+
+#include "common/text.h"
+#include "daemon/broker/methods.h"
+#include "daemon/broker/quota.h"
+#include "daemon/broker/session.h"
+#include "daemon/broker/watch.h"
+
+#define READ_BYTES (4 * KIB)
+#define FAREWELL_MS 10000 /* for a client to take the last bytes */
+
+static void connection_destroy(struct connection *connection)
+{
+	struct broker *broker = connection->broker;
+
+	LIST_REMOVE(connection, link);
+	watch_cancel(&connection->readable);
+	watch_cancel(&connection->writable);
+	close_guard(&connection->socket);
+	caller_deinit(&connection->caller);
+	request_deinit(&connection->request);
+	buffer_deinit(&connection->input);
+	buffer_deinit(&connection->output);
+	free(connection);
+	broker_check_finished(broker);
+}
+
+void connection_wake(struct connection *connection)
+{
+	event_active(connection->writable, EV_WRITE, 0);
+}
+
+/* 0 once all is sent, or -EAGAIN; any other error is final. */
+static int flush(struct connection *connection)
+{
+	struct buffer *output = &connection->output;
+
+	if (output->failed)
+		return -ENOMEM;
+	while (output->size) {
+		ssize_t sent = send(connection->socket, output->data, output->size,
+				    MSG_NOSIGNAL | MSG_DONTWAIT);
+
+		if (sent < 0)
+			return -errno;
+		buffer_drop_front(output, (size_t)sent);
+	}
+	buffer_deinit(output);
+	return 0;
+}
+
+static void put_answer(struct connection *connection, const char *kind, const char *value)
+{
+	AUTO_FREE char *id = json_dumps(connection->request.id, JSON_ENCODE_ANY);
+
+	if (connection->request.id)
+		buffer_printf(&connection->output, "{\"jsonrpc\":\"2.0\",\"id\":%s,\"%s\":%s}\n",
+			      id ?: "null", kind, value);
+	connection->state = CONNECTION_IDLE;
+	connection->session = NULL;
+	connection_wake(connection);
+}
+
+static void put_json_answer(struct connection *connection, const char *kind, json_t *value)
+{
+	AUTO_FREE char *text = json_dumps(value, JSON_COMPACT);
+
+	json_decref(value);
+	connection->output.failed |= !text;
+	put_answer(connection, kind, text ?: "");
+}
+
+void connection_answer(struct connection *connection, const char *result)
+{
+	put_answer(connection, "result", result);
+}
+
+void connection_answer_json(struct connection *connection, json_t *result)
+{
+	put_json_answer(connection, "result", result);
+}
+
+void connection_refuse(struct connection *connection, int error, const struct failure *failure)
+{
+	AUTO_BUFFER struct buffer message = { 0 };
+	enum profd_error_code code = error == -ECANCELED ? failure->code : PROFD_ERROR_INTERNAL;
+
+	if (error == -ECANCELED)
+		text_put_printable(&message, failure->message, strlen(failure->message));
+	else
+		buffer_printf(&message, "profd could not do that: %s", strerror(-error));
+	put_json_answer(connection, "error",
+			json_pack("{s:i,s:s}", "code", code, "message", buffer_string(&message)));
+}
+
+static void hand_over(struct connection *connection)
+{
+	int error = flush(connection);
+
+	if (error == -EAGAIN)
+		return;
+	if (!error && !session_add_subscriber(connection->session, connection))
+		connection->state = CONNECTION_STREAMING;
+	else
+		session_drop_subscriber(connection->session, connection);
+}
+
+void connection_answer_and_stream(struct connection *connection, json_t *result)
+{
+	struct session *session = connection->session;
+
+	connection_answer_json(connection, result);
+	connection->session = session;
+	connection->state = CONNECTION_SUBSCRIBING;
+	/* At once, so that the session cannot end before its first subscriber is known. */
+	hand_over(connection);
+}
+
+void connection_end_stream(struct connection *connection, const struct profd_error *error,
+			   uint64_t time_ns)
+{
+	if (error)
+		encoder_abort_stream(connection->request.encoding, error, time_ns,
+				     &connection->output);
+	connection->session = NULL;
+	connection->state = CONNECTION_CLOSING;
+	connection_wake(connection);
+}
+
+static void refuse_and_close(struct connection *connection, const struct failure *failure)
+{
+	connection->request.id = json_null();
+	connection_refuse(connection, -ECANCELED, failure);
+	connection->state = CONNECTION_CLOSING;
+}
+
+static void serve_line(struct connection *connection, const char *line, size_t size)
+{
+	struct failure failure;
+
+	if (strspn(line, " \t\r\n") >= size)
+		return;
+	request_deinit(&connection->request);
+	connection->state = CONNECTION_BUSY;
+
+	int error = request_parse(&connection->request, line, size, &failure)
+			    ?: methods_call(connection, &failure);
+
+	if (error)
+		connection_refuse(connection, error, &failure);
+}
+
+/* False if it needs more input. */
+static bool serve_next(struct connection *connection)
+{
+	struct buffer *input = &connection->input;
+	uint64_t limit = connection->broker->config.limits.request_size;
+	const char *text = buffer_string(input);
+	const char *newline = input->failed ? NULL : memchr(text, '\n', input->size);
+	size_t size = newline ? (size_t)(newline - text) + 1 : input->size;
+	struct failure failure;
+
+	if (input->failed || connection->broker->stopping || (!size && connection->input_ended)) {
+		connection->state = CONNECTION_CLOSING;
+	} else if (size > limit) {
+		quota_refuse(&failure, "request_size", limit, "send a shorter request");
+		refuse_and_close(connection, &failure);
+	} else if (newline || connection->input_ended) {
+		serve_line(connection, text, size);
+		buffer_drop_front(input, size);
+	} else {
+		return false;
+	}
+	return true;
+}
+
+static void advance(struct connection *connection)
+{
+	struct timeval farewell = timeval_from_ms(FAREWELL_MS);
+	int error = 0;
+
+	if (connection->state == CONNECTION_SUBSCRIBING)
+		hand_over(connection);
+	/* Nothing is read while an answer waits, so a client that does not read costs no memory. */
+	while (connection->state != CONNECTION_BUSY && !(error = flush(connection)) &&
+	       connection->state == CONNECTION_IDLE) {
+		if (!serve_next(connection)) {
+			event_add(connection->readable, NULL);
+			return;
+		}
+	}
+	event_del(connection->readable);
+	if (connection->state == CONNECTION_SUBSCRIBING) {
+		event_add(connection->writable, NULL);
+	} else if (error == -EAGAIN && !connection->broker->stopping) {
+		event_add(connection->writable,
+			  connection->state == CONNECTION_CLOSING ? &farewell : NULL);
+	} else if (error || connection->state == CONNECTION_CLOSING) {
+		connection_destroy(connection);
+	}
+}
+
+static void on_writable(int fd, short what, void *context)
+{
+	if (what & EV_TIMEOUT)
+		connection_destroy(context);
+	else
+		advance(context);
+}
+
+static void on_readable(int fd, short what, void *context)
+{
+	struct connection *connection = context;
+	uint8_t *room = buffer_reserve(&connection->input, READ_BYTES);
+	ssize_t size = room ? recv(fd, room, READ_BYTES, MSG_DONTWAIT) : 0;
+
+	if (size > 0)
+		connection->input.size += (size_t)size;
+	else if (!size || errno != EAGAIN)
+		connection->input_ended = true;
+	advance(connection);
+}
+
+static int connection_init(struct connection *connection)
+{
+	struct event_base *loop = connection->broker->loop;
+	int socket = connection->socket;
+
+	caller_init_self(&connection->caller);
+	connection->readable =
+		event_new(loop, socket, EV_READ | EV_PERSIST, on_readable, connection);
+	connection->writable = event_new(loop, socket, EV_WRITE, on_writable, connection);
+	if (!connection->readable || !connection->writable)
+		return -ENOMEM;
+	if (evutil_make_socket_nonblocking(socket) < 0)
+		return -errno;
+	return connection->broker->embedded ? 0 : caller_init_peer(&connection->caller, socket);
+}
+
+int connection_create(struct broker *broker, int socket)
+{
+	struct connection *connection = malloc(sizeof(*connection));
+	struct failure failure;
+
+	if (!connection) {
+		close(socket);
+		return -ENOMEM;
+	}
+	*connection = (struct connection){ .broker = broker, .socket = socket };
+	LIST_INSERT_HEAD(&broker->connections, connection, link);
+
+	int error = connection_init(connection);
+
+	if (error) {
+		connection_destroy(connection);
+		return error;
+	}
+	if (quota_check_connection(broker, &connection->caller, &failure))
+		refuse_and_close(connection, &failure);
+	connection_wake(connection);
+	return 0;
+}

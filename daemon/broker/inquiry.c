@@ -1,0 +1,114 @@
+#include "daemon/broker/inquiry.h"
+
+#include "common/programs.h"
+#include "daemon/broker/background.h"
+#include "daemon/broker/pids.h"
+#include "daemon/broker/policy.h"
+
+struct inquiry {
+	struct connection *client;
+	struct rights rights;
+	json_t *checks; /* NULL for "events" */
+	json_t *result;
+	int error;
+};
+
+static void add_check(json_t *checks, const char *name, bool ok, const char *detail,
+		      const char *remedy)
+{
+	json_array_append_new(checks, json_pack("{s:s,s:b,s:s,s:s}", "name", name, "ok", ok,
+						"detail", detail, "remedy", ok ? "" : remedy));
+}
+
+static bool is_installed(const char *program)
+{
+	AUTO_FREE char *path = NULL;
+
+	return !program_path(program, &path) && !access(path, X_OK);
+}
+
+static void check_daemon(json_t *checks, const struct caller *caller)
+{
+	bool installed = is_installed("libexec/profd/profd-worker") &&
+			 is_installed("libexec/profd/profd-opener");
+	struct failure failure;
+
+	if (policy_check_caller(caller, &failure))
+		add_check(checks, "sessions", false, "profd would refuse you", failure.message);
+	else if (!installed)
+		add_check(checks, "sessions", false, "profd-worker or profd-opener is missing",
+			  "install profd again");
+	else if (!pids_match_procfs())
+		add_check(checks, "sessions", false, "/proc belongs to another pid namespace",
+			  "mount a /proc for the pid namespace of profd");
+	else
+		add_check(checks, "sessions", true, "profd will start sessions for you", "");
+}
+
+static void check_rights(json_t *checks, const struct rights *rights)
+{
+	add_check(checks, "other users' processes", rights->any_process,
+		  rights->any_process ? "you may profile any process, and the whole system"
+				      : "you may profile only your own processes",
+		  "use sudo, or join the admin_group of profd.conf");
+	if (rights->borrowed)
+		add_check(checks, "trusted group", rights->kernel,
+			  rights->kernel ? "you may see kernel frames, tracepoints and interrupts"
+					 : "kernel time shows as one [kernel] frame",
+			  "run \"sudo usermod -aG profd $USER\", and log in again");
+}
+
+static void probe(void *context)
+{
+	struct inquiry *inquiry = context;
+	struct capture_rights rights = policy_capture_rights(&inquiry->rights);
+
+	if (inquiry->checks) {
+		inquiry->error = capture_check(&rights, inquiry->checks);
+		check_rights(inquiry->checks, &inquiry->rights);
+		inquiry->result = json_pack("{s:O}", "checks", inquiry->checks);
+	} else {
+		inquiry->error = capture_list_events(&rights, &inquiry->result);
+	}
+}
+
+static void inquiry_destroy(struct inquiry *inquiry)
+{
+	json_decref(inquiry->checks);
+	json_decref(inquiry->result);
+	free(inquiry);
+}
+
+static void answer(void *context)
+{
+	struct inquiry *inquiry = context;
+
+	if (inquiry->error)
+		connection_refuse(inquiry->client, inquiry->error, NULL);
+	else
+		connection_answer_json(inquiry->client, take_ptr(inquiry->result));
+	inquiry_destroy(inquiry);
+}
+
+int inquiry_start(struct connection *client)
+{
+	struct broker *broker = client->broker;
+	struct inquiry *inquiry = calloc(1, sizeof(*inquiry));
+
+	if (!inquiry)
+		return -ENOMEM;
+	inquiry->client = client;
+	inquiry->rights = policy_rights(&broker->config, &client->caller, broker->embedded);
+	if (client->request.method == METHOD_CHECK) {
+		inquiry->checks = json_array();
+		check_daemon(inquiry->checks, &client->caller);
+	}
+
+	int error = client->request.method == METHOD_CHECK && !inquiry->checks
+			    ? -ENOMEM
+			    : background_start(broker->loop, probe, answer, inquiry);
+
+	if (error)
+		inquiry_destroy(inquiry);
+	return error;
+}

@@ -1,0 +1,82 @@
+/* What a session's worker and opener are started with. */
+#include <sys/socket.h>
+
+#include "daemon/broker/session_private.h"
+#include "daemon/confine/privileges.h"
+#include "daemon/opener/invocation.h"
+
+_Static_assert(WORKER_BROKER_FD == CHILD_FIRST_FD && OPENER_FIRST_FD == CHILD_FIRST_FD &&
+		       WORKER_FIRST_OPENER_FD == WORKER_BROKER_FD + 1 &&
+		       OPENER_CHANNELS < CHILD_MAX_FDS,
+	       "the helpers find their sockets where child_start() puts them");
+
+static void close_sockets(struct child_spec *spec)
+{
+	for (int i = 0; i < spec->fd_count; i++)
+		close(spec->fds[i]);
+}
+
+static int add_socket(struct child_spec *spec, int *ret_other_end)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+	spec->fds[spec->fd_count++] = ends[0];
+	*ret_other_end = ends[1];
+	return 0;
+}
+
+static uint64_t opener_privileges(const struct rights *rights)
+{
+	uint64_t ours = privileges_get().permitted;
+	uint64_t wanted = PRIVILEGE(CAP_SYS_PTRACE);
+
+	/* Of each pair, either will do, and the first is the lesser. */
+	wanted |= ours & PRIVILEGE(CAP_CHECKPOINT_RESTORE) ?: PRIVILEGE(CAP_SYS_ADMIN);
+	if (rights->any_process)
+		wanted |= ours & PRIVILEGE(CAP_DAC_READ_SEARCH) ?: PRIVILEGE(CAP_DAC_OVERRIDE);
+	if (rights->kernel)
+		wanted |= PRIVILEGE(CAP_SYSLOG);
+	return wanted;
+}
+
+int session_start_helpers(struct session *session, const struct caller *caller,
+			  struct failure *failure)
+{
+	const struct rights *rights = &session->rights;
+	struct broker *broker = session->broker;
+	AUTO(close_sockets)
+	struct child_spec worker = {
+		.program = "libexec/profd/profd-worker",
+		.caller = caller,
+		/*
+		 * Exec makes a process traceable by its user, unless it has a capability that they
+		 * lack. The worker drops this one as soon as it has made itself untraceable.
+		 */
+		.privileges = rights->borrowed ? PRIVILEGE(CAP_SETGID) : 0,
+		.memory_bytes = rights->limited ? broker->config.limits.worker_memory : 0,
+		.exited = session_on_worker_exit,
+		.context = session,
+	};
+	AUTO(close_sockets)
+	struct child_spec opener = {
+		.program = "libexec/profd/profd-opener",
+		.arguments = { rights->kernel ? OPENER_MAY_SEE_KERNEL : NULL,
+			       rights->any_process ? OPENER_MAY_SEE_ANY_PROCESS : NULL },
+		.caller = caller,
+		.with_groups = true,
+		.privileges = opener_privileges(rights),
+		.exited = session_on_opener_exit,
+		.context = session,
+	};
+	int error = add_socket(&worker, &session->plan.worker);
+
+	while (!error && opener.fd_count < OPENER_CHANNELS) {
+		error = add_socket(&worker, &opener.fds[opener.fd_count]);
+		opener.fd_count += !error;
+	}
+	if (!error)
+		error = child_start(&session->worker, broker->loop, &worker, failure);
+	return error ?: child_start(&session->opener, broker->loop, &opener, failure);
+}

@@ -1,0 +1,142 @@
+#include "daemon/broker/targets.h"
+
+#include <fcntl.h>
+
+#include "common/text.h"
+#include "daemon/broker/cgroup.h"
+#include "daemon/broker/pids.h"
+
+static int refuse_missing(pid_t their_pid, struct failure *failure)
+{
+	return failure_set(failure, PROFD_ERROR_NO_SUCH_TARGET,
+			   "there is no process %d; find the pid with ps or pgrep", their_pid);
+}
+
+static int refuse_unopened(int error, pid_t pid, pid_t their_pid, struct failure *failure)
+{
+	pid_t process = pid_of_thread(pid);
+
+	if (!pid || error == -ESRCH || (!process && (error == -EINVAL || error == -ENOENT)))
+		return refuse_missing(their_pid, failure);
+	if (process && process != pid)
+		return failure_set(failure, PROFD_ERROR_NO_SUCH_TARGET,
+				   "%d is a thread; attach to its process, %d", their_pid, process);
+	return error;
+}
+
+static int add_process(struct targets *targets, pid_t pid, pid_t their_pid,
+		       const struct caller *caller, const struct rights *rights,
+		       struct failure *failure)
+{
+	vector_for_each(known, &targets->processes)
+		if (known->pid == pid)
+			return 0;
+
+	AUTO_CLOSE int pidfd = pid_open(pid);
+
+	if (pidfd < 0)
+		return refuse_unopened(pidfd, pid, their_pid, failure);
+	if (caller->place == CALLER_IN_PID_NAMESPACE &&
+	    pid_in_namespace(pid, caller->pid_namespace) != their_pid)
+		return refuse_missing(their_pid, failure);
+
+	int error = policy_check_process(rights, pid);
+
+	/* A process that is still there has had the same number throughout these checks. */
+	if (error == -ESRCH || pid_has_exited(pidfd))
+		return failure_set(failure, PROFD_ERROR_NO_SUCH_TARGET,
+				   "process %d has exited; use \"profctl run\" for short commands",
+				   their_pid);
+	if (error)
+		return policy_refuse_process(rights, pid, their_pid, failure);
+	error = vector_push(&targets->processes, (struct capture_target){ pid, pidfd });
+	if (!error)
+		take_fd(&pidfd);
+	return error;
+}
+
+static int add_processes(struct targets *targets, const json_t *pids, const struct caller *caller,
+			 const struct rights *rights, struct failure *failure)
+{
+	pid_t theirs[REQUEST_MAX_PIDS], ours[REQUEST_MAX_PIDS];
+	size_t count = json_array_size(pids);
+	int error = 0;
+
+	for (size_t i = 0; i < count; i++)
+		ours[i] = theirs[i] = (pid_t)json_integer_value(json_array_get(pids, i));
+	if (count && caller->place == CALLER_IN_PID_NAMESPACE)
+		error = pids_from_namespace(caller->pid_namespace, theirs, count, ours);
+	for (size_t i = 0; i < count && !error; i++)
+		error = add_process(targets, ours[i], theirs[i], caller, rights, failure);
+	return error;
+}
+
+static void describe_process(struct buffer *label, pid_t pid)
+{
+	char path[32], name[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/comm", pid);
+
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t size = fd < 0 ? 0 : read(fd, name, sizeof(name));
+
+	buffer_printf(label, "%.*s (%d)", (int)MAX(size - 1, 0), name, pid);
+}
+
+static void describe(struct targets *targets, const struct request *start)
+{
+	AUTO_BUFFER struct buffer label = { 0 };
+	AUTO_BUFFER struct buffer printable = { 0 };
+	size_t count = targets->processes.count;
+
+	if (count)
+		describe_process(&label, targets->processes.items[0].pid);
+	else
+		buffer_put_text(&label, start->unit ?: start->cgroup ?: "system");
+	if (count > 1)
+		buffer_printf(&label, " and %zu more", count - 1);
+	if (start->cpus)
+		buffer_printf(&label, " on CPUs %s", start->cpus);
+	text_put_printable(&printable, buffer_string(&label), label.size);
+
+	/* Cut between characters: the label must stay valid UTF-8. */
+	const char *text = buffer_string(&printable);
+	size_t size = strnlen(text, sizeof(targets->label) - 1);
+
+	while ((text[size] & 0xc0) == 0x80)
+		size--;
+	memcpy(targets->label, text, size);
+}
+
+int targets_init(struct targets *targets, const struct request *start, const struct caller *caller,
+		 const struct rights *rights, struct failure *failure)
+{
+	*targets = (struct targets){ .cgroup_fd = -1 };
+	if (!pids_match_procfs())
+		return failure_set(failure, PROFD_ERROR_UNSUPPORTED,
+				   "/proc does not belong to the pid namespace of profd; mount one "
+				   "that does, as \"unshare --mount-proc\" would");
+
+	int error = add_processes(targets, start->pids, caller, rights, failure);
+
+	if (error)
+		return error;
+	if (start->unit || start->cgroup) {
+		int group = start->unit ? cgroup_open_unit(start->unit, failure)
+					: cgroup_open(start->cgroup, failure);
+
+		if (group < 0)
+			return group;
+		targets->cgroup_fd = group;
+	}
+	describe(targets, start);
+	return 0;
+}
+
+void targets_deinit(struct targets *targets)
+{
+	vector_for_each(process, &targets->processes)
+		close(process->pidfd);
+	vector_deinit(&targets->processes);
+	close_guard(&targets->cgroup_fd);
+}

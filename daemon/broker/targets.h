@@ -1,0 +1,16 @@
+/* What a session profiles: processes, pinned by pidfd and cleared by policy, or the system. */
+#pragma once
+
+#include "common/vector.h"
+#include "daemon/broker/policy.h"
+
+struct targets {
+	VECTOR(struct capture_target) processes;
+	int cgroup_fd; /* or -1 */
+	char label[sizeof(((struct worker_setup *)0)->target)];
+};
+
+/* Needs targets_deinit() even if it fails. */
+int targets_init(struct targets *targets, const struct request *start, const struct caller *caller,
+		 const struct rights *rights, struct failure *failure);
+void targets_deinit(struct targets *targets);
