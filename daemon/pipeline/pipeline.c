@@ -1,0 +1,360 @@
+/* A pipeline's life, and what it does as time passes. Records are in pipeline_records.c. */
+#include <malloc.h>
+#include <poll.h>
+
+#include "common/clock.h"
+#include "daemon/pipeline/pipeline_state.h"
+
+#define PROGRESS_EVERY_NS (200 * NS_PER_MS)
+#define UPKEEP_EVERY_NS NS_PER_S
+#define KEEP_ENDED_THREADS_NS (500 * NS_PER_MS)
+/* How long to wait for lines when none have come meanwhile. */
+#define LINES_PATIENCE_NS (60 * NS_PER_S)
+#define IDLE_FILE_BYTES (64 * MIB)
+
+int pipeline_create(struct target *target, uint64_t start_ns, uint64_t start_realtime_ns,
+		    size_t catalog_bytes, struct pipeline **ret)
+{
+	AUTO_FREE struct pipeline *pipeline = calloc(1, sizeof(*pipeline));
+
+	if (!pipeline)
+		return -ENOMEM;
+
+	int error = background_create(&pipeline->files.background);
+
+	if (error)
+		return error;
+	pipeline->publisher.start_ns = start_ns;
+	pipeline->files.target = target;
+	pipeline->files.publisher = &pipeline->publisher;
+	processes_init(&pipeline->processes, &pipeline->files, start_realtime_ns - start_ns);
+	stack_builder_init(&pipeline->builder, &pipeline->processes);
+	pipeline->off_cpu.builder = &pipeline->builder;
+	pipeline->catalog_bytes = catalog_bytes;
+	*ret = take_ptr(pipeline);
+	return 0;
+}
+
+void pipeline_destroy(struct pipeline *pipeline)
+{
+	if (!pipeline)
+		return;
+	while (pipeline_is_busy(pipeline))
+		pipeline_wait(pipeline);
+	background_destroy(pipeline->files.background);
+	vector_for_each(attribute, &pipeline->attributes) {
+		free((char *)attribute->definition.name);
+		tracepoint_destroy(attribute->tracepoint);
+	}
+	vector_deinit(&pipeline->attributes);
+	call_names_deinit(&pipeline->call_names);
+	stack_builder_deinit(&pipeline->builder);
+	processes_deinit(&pipeline->processes);
+	code_files_deinit(&pipeline->files);
+	publisher_deinit(&pipeline->publisher);
+	free(pipeline);
+}
+
+bool pipeline_is_busy(const struct pipeline *pipeline)
+{
+	return !background_is_idle(pipeline->files.background);
+}
+
+int pipeline_fd(const struct pipeline *pipeline)
+{
+	return background_fd(pipeline->files.background);
+}
+
+void pipeline_collect(struct pipeline *pipeline)
+{
+	pipeline->lines_deadline_ns = 0;
+	background_collect(pipeline->files.background);
+}
+
+void pipeline_wait(struct pipeline *pipeline)
+{
+	struct pollfd done = { .fd = pipeline_fd(pipeline), .events = POLLIN };
+
+	if (poll(&done, 1, 1000) > 0)
+		pipeline_collect(pipeline);
+}
+
+int pipeline_define_attribute(struct pipeline *pipeline, const struct profd_attributes *attributes)
+{
+	uint32_t id = attributes->id;
+
+	if (!id || id > pipeline->attributes.count + 1)
+		return -EINVAL;
+
+	AUTO_FREE char *name = strdup(attributes->name);
+
+	if (!name || (id > pipeline->attributes.count && vector_resize(&pipeline->attributes, id)))
+		return -ENOMEM;
+
+	struct profd_attributes *definition = &pipeline->attributes.items[id - 1].definition;
+
+	free((char *)definition->name);
+	*definition = *attributes;
+	definition->name = take_ptr(name);
+	if (definition->kind == PROFD_ATTRIBUTE_OFF_CPU)
+		pipeline->off_cpu.blocked_attribute = id;
+	if (definition->kind == PROFD_ATTRIBUTE_RUNNABLE)
+		pipeline->off_cpu.runnable_attribute = id;
+	publisher_put(&pipeline->publisher,
+		      &(struct profd_event){ PROFD_EVENT_ATTRIBUTES, .attributes = *definition });
+	return 0;
+}
+
+static struct profd_event format_event(const struct attribute *attribute)
+{
+	return (struct profd_event){ PROFD_EVENT_TRACEPOINT_FORMAT,
+				     .tracepoint_format =
+					     *tracepoint_format(attribute->tracepoint) };
+}
+
+int pipeline_define_tracepoint(struct pipeline *pipeline, uint32_t id, const char *format,
+			       size_t size)
+{
+	if (!id || id > pipeline->attributes.count || pipeline->attributes.items[id - 1].tracepoint)
+		return -EINVAL;
+
+	struct attribute *attribute = &pipeline->attributes.items[id - 1];
+	const char *name = attribute->definition.name;
+	int error = tracepoint_create(id, name, format, size, &attribute->tracepoint);
+
+	if (error == -EBADMSG) {
+		publisher_notice(&pipeline->publisher, PROFD_ERROR_CAPTURE_REDUCED,
+				 "the format of %s cannot be parsed, so its fields are left out",
+				 name);
+		return 0;
+	}
+	if (!error) {
+		struct profd_event event = format_event(attribute);
+
+		publisher_put(&pipeline->publisher, &event);
+	}
+	return error;
+}
+
+void pipeline_expect_kernel_frames(struct pipeline *pipeline)
+{
+	kernel_code_prepare(&pipeline->builder.kernel);
+}
+
+static void restate(struct pipeline *pipeline, struct subscriber *subscriber)
+{
+	vector_for_each(attribute, &pipeline->attributes) {
+		struct profd_event event = { PROFD_EVENT_ATTRIBUTES,
+					     .attributes = attribute->definition };
+
+		subscriber_put(subscriber, &event);
+		if (attribute->tracepoint) {
+			event = format_event(attribute);
+			subscriber_put(subscriber, &event);
+		}
+	}
+	processes_restate(&pipeline->processes, subscriber);
+}
+
+static struct profd_event epoch_event(const struct pipeline *pipeline, bool reset)
+{
+	return (struct profd_event){ PROFD_EVENT_EPOCH,
+				     .epoch = { pipeline->publisher.now_ns, reset } };
+}
+
+/* For a subscriber that was stalled, once it reads again. */
+static void catch_up(struct pipeline *pipeline, struct subscriber *subscriber)
+{
+	const struct profd_event event = epoch_event(pipeline, false);
+
+	subscriber_put(subscriber, &event);
+	restate(pipeline, subscriber);
+}
+
+void pipeline_subscribe(struct pipeline *pipeline, struct subscriber *subscriber,
+			struct event_sink *sink, const struct profd_features *features)
+{
+	subscriber_init(subscriber, &pipeline->publisher.catalog, sink);
+	subscriber->cpu_time_base_ns = pipeline->cpu_time_ns;
+	LIST_INSERT_HEAD(&pipeline->publisher.subscribers, subscriber, link);
+	subscriber_put(subscriber,
+		       &(struct profd_event){ PROFD_EVENT_FEATURES, .features = *features });
+	publisher_repeat_notices(&pipeline->publisher, subscriber);
+	restate(pipeline, subscriber);
+}
+
+void pipeline_unsubscribe(struct pipeline *pipeline, struct subscriber *subscriber,
+			  enum profd_end_reason reason)
+{
+	const struct profd_event event = {
+		PROFD_EVENT_END,
+		.end = { .time_ns = pipeline->publisher.now_ns,
+			 .reason = reason,
+			 .cpu_time_ns = pipeline->cpu_time_ns },
+	};
+
+	subscriber_put(subscriber, &event);
+	LIST_REMOVE(subscriber, link);
+	subscriber_deinit(subscriber);
+}
+
+static void turn_epoch(struct pipeline *pipeline, bool reset)
+{
+	struct publisher *publisher = &pipeline->publisher;
+	const struct profd_event event = epoch_event(pipeline, reset);
+	AUTO(catalog_deinit) struct catalog old = { 0 };
+	AUTO(map_deinit) struct map moved = { 0 };
+	struct subscriber *subscriber;
+
+	publisher_put(publisher, &event);
+	old = publisher->catalog;
+	publisher->catalog = (struct catalog){ .error = old.error };
+	publisher->epoch++;
+	map_for_each(entry, &pipeline->processes.by_tid) {
+		struct thread_wait *wait = &((struct thread *)entry->pointer)->wait;
+
+		wait->stack = catalog_copy_stack(&publisher->catalog, &old, wait->stack, &moved);
+		wait->next_stack =
+			catalog_copy_stack(&publisher->catalog, &old, wait->next_stack, &moved);
+	}
+	LIST_FOREACH(subscriber, &publisher->subscribers, link) {
+		if (reset)
+			subscriber->cpu_time_base_ns = pipeline->cpu_time_ns;
+		restate(pipeline, subscriber);
+	}
+}
+
+static int wait_for_lines(struct pipeline *pipeline)
+{
+	struct source_lines *lines = &pipeline->builder.lines;
+
+	source_lines_submit(lines);
+	lines->hurry = source_lines_pending(lines);
+	if (!lines->hurry)
+		return 0;
+	if (!pipeline->lines_deadline_ns)
+		pipeline->lines_deadline_ns = clock_now_ns() + LINES_PATIENCE_NS;
+	if (clock_now_ns() < pipeline->lines_deadline_ns)
+		return -EAGAIN;
+	source_lines_abandon(lines);
+	lines->hurry = false;
+	return 0;
+}
+
+static void for_each_jit(struct pipeline *pipeline,
+			 void (*visit)(struct jit_code *, const struct address_space *))
+{
+	map_for_each(entry, &pipeline->processes.by_pid) {
+		struct process *process = entry->pointer;
+
+		if (process->jit)
+			visit(process->jit, &process->space);
+	}
+}
+
+static int settle_locations(struct pipeline *pipeline)
+{
+	int error = wait_for_lines(pipeline);
+
+	if (!error)
+		for_each_jit(pipeline, jit_code_finish);
+	return error;
+}
+
+int pipeline_make_room(struct pipeline *pipeline)
+{
+	if (catalog_bytes(&pipeline->publisher.catalog) < pipeline->catalog_bytes)
+		return 0;
+
+	int error = settle_locations(pipeline);
+
+	if (error)
+		return error;
+	turn_epoch(pipeline, false);
+	/* The stacks of waiting threads stay, and must not fill the next epoch by themselves. */
+	pipeline->catalog_bytes =
+		MAX(pipeline->catalog_bytes, 2 * catalog_bytes(&pipeline->publisher.catalog));
+	malloc_trim(0);
+	return 0;
+}
+
+void pipeline_reset(struct pipeline *pipeline)
+{
+	turn_epoch(pipeline, true);
+	pipeline->statistics = (struct pipeline_statistics){ 0 };
+}
+
+static void send_progress(struct pipeline *pipeline)
+{
+	struct publisher *publisher = &pipeline->publisher;
+	struct subscriber *subscriber;
+
+	LIST_FOREACH(subscriber, &publisher->subscribers, link)
+		if (subscriber->missed_events && subscriber->sink->pressure == SINK_FLOWING)
+			catch_up(pipeline, subscriber);
+	pipeline->last_progress_ns = publisher->now_ns;
+	publisher_put(publisher, &(struct profd_event){ PROFD_EVENT_PROGRESS,
+							.progress = { publisher->now_ns } });
+}
+
+void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
+{
+	publisher_advance(&pipeline->publisher, time_ns);
+
+	uint64_t now_ns = pipeline->publisher.now_ns;
+
+	if (pipeline->files.target->look_ahead)
+		off_cpu_probe(&pipeline->off_cpu);
+	if (now_ns < pipeline->last_progress_ns + PROGRESS_EVERY_NS)
+		return;
+	source_lines_submit(&pipeline->builder.lines);
+	processes_reap(&pipeline->processes, now_ns - MIN(now_ns, KEEP_ENDED_THREADS_NS));
+	off_cpu_flush(&pipeline->off_cpu, NS_PER_S);
+	if (now_ns >= pipeline->last_upkeep_ns + UPKEEP_EVERY_NS) {
+		pipeline->last_upkeep_ns = now_ns;
+		for_each_jit(pipeline, jit_code_maintain);
+		code_files_trim(&pipeline->files, IDLE_FILE_BYTES);
+	}
+	send_progress(pipeline);
+}
+
+int pipeline_drain(struct pipeline *pipeline)
+{
+	int error = wait_for_lines(pipeline);
+
+	if (error)
+		return error;
+	off_cpu_flush(&pipeline->off_cpu, 0);
+	send_progress(pipeline);
+	return pipeline->publisher.catalog.error;
+}
+
+int pipeline_finish(struct pipeline *pipeline)
+{
+	return settle_locations(pipeline) ?: pipeline_drain(pipeline);
+}
+
+void pipeline_pause(struct pipeline *pipeline)
+{
+	off_cpu_pause(&pipeline->off_cpu);
+}
+
+void pipeline_resume(struct pipeline *pipeline, uint64_t time_ns)
+{
+	off_cpu_resume(&pipeline->off_cpu, time_ns - pipeline->publisher.start_ns);
+}
+
+void pipeline_set_cpu_time(struct pipeline *pipeline, uint64_t total_ns)
+{
+	pipeline->cpu_time_ns = total_ns;
+}
+
+uint64_t pipeline_time_ns(const struct pipeline *pipeline)
+{
+	return pipeline->publisher.now_ns;
+}
+
+uint64_t pipeline_cpu_time_ns(const struct pipeline *pipeline)
+{
+	return pipeline->cpu_time_ns;
+}

@@ -1,0 +1,94 @@
+/*
+ * Turns the kernel's records into a session's events: follows processes, unwinds and names stacks,
+ * and hands the result to subscribers. It reads no ring and opens nothing by path, so the same code
+ * serves live capture, imported files and tests.
+ *
+ * One thread makes all calls. Slow work runs in the background, and a call that needs its result
+ * gives -EAGAIN: wait for pipeline_fd(), call pipeline_collect(), and make the same call again.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/pipeline/record.h"
+#include "daemon/pipeline/subscriber.h"
+#include "daemon/pipeline/target.h"
+
+struct pipeline;
+
+/*
+ * Borrows @target. Records are stamped on a clock that read @start_ns at the start. A new epoch
+ * begins whenever the definitions outgrow @catalog_bytes.
+ */
+int pipeline_create(struct target *target, uint64_t start_ns, uint64_t start_realtime_ns,
+		    size_t catalog_bytes, struct pipeline **ret);
+
+/* Waits for background work. */
+void pipeline_destroy(struct pipeline *pipeline);
+bool pipeline_is_busy(const struct pipeline *pipeline);
+
+int pipeline_fd(const struct pipeline *pipeline);
+void pipeline_collect(struct pipeline *pipeline);
+
+/* Blocks until there is something to collect, and collects it. */
+void pipeline_wait(struct pipeline *pipeline);
+
+/* Ids count from 1. Defining one again changes its rate. */
+int pipeline_define_attribute(struct pipeline *pipeline, const struct profd_attributes *attributes);
+int pipeline_define_tracepoint(struct pipeline *pipeline, uint32_t attribute, const char *format,
+			       size_t size);
+
+/* Starts on the kernel's symbols, which take a while, before a sample needs them. */
+void pipeline_expect_kernel_frames(struct pipeline *pipeline);
+
+/* A thread found at @time_ns, which no record announces. Call pipeline_read_maps() after a batch.
+ */
+int pipeline_add_task(struct pipeline *pipeline, const struct raw_task *task, bool running,
+		      uint64_t time_ns);
+int pipeline_read_maps(struct pipeline *pipeline);
+
+/* Optional: shows a record that pipeline_put() will get later, so that its file is opened in time.
+ */
+int pipeline_foresee(struct pipeline *pipeline, const struct record *record);
+
+/* Takes records in time order. One that comes late is counted, and given the present time. */
+int pipeline_put(struct pipeline *pipeline, const struct record *record);
+
+/* All records before @time_ns have been put. Does what is due: call it a few times a second. */
+void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);
+
+/* These happen at the present time. */
+void pipeline_put_counter(struct pipeline *pipeline, struct profd_counter counter);
+void pipeline_put_loss(struct pipeline *pipeline, enum profd_lost_cause cause, uint64_t count);
+void pipeline_put_notice(struct pipeline *pipeline, enum profd_error_code code,
+			 const char *message);
+void pipeline_set_cpu_time(struct pipeline *pipeline, uint64_t total_ns);
+void pipeline_pause(struct pipeline *pipeline);
+
+/* Call it before putting any record from after the pause, which ended at @time_ns. */
+void pipeline_resume(struct pipeline *pipeline, uint64_t time_ns);
+
+/* Discards the history. Only straight after pipeline_drain() has succeeded. */
+void pipeline_reset(struct pipeline *pipeline);
+
+/* Sends all that is owed for the records so far: waits in progress, and lines. May be -EAGAIN. */
+int pipeline_drain(struct pipeline *pipeline);
+
+/* The same, and makes every location final, since no more records will come. May be -EAGAIN. */
+int pipeline_finish(struct pipeline *pipeline);
+
+/* Since the start. */
+uint64_t pipeline_time_ns(const struct pipeline *pipeline);
+uint64_t pipeline_cpu_time_ns(const struct pipeline *pipeline);
+
+/* Initialises @subscriber, and sends it @features and the present state. Borrows @sink. */
+void pipeline_subscribe(struct pipeline *pipeline, struct subscriber *subscriber,
+			struct event_sink *sink, const struct profd_features *features);
+
+/* Sends End, and deinitialises @subscriber, whose @error remains. */
+void pipeline_unsubscribe(struct pipeline *pipeline, struct subscriber *subscriber,
+			  enum profd_end_reason reason);
+
+/* The results of the "mappings" and "errors" requests; NULL without memory. */
+json_t *pipeline_list_mappings(struct pipeline *pipeline);
+json_t *pipeline_list_errors(const struct pipeline *pipeline);

@@ -1,0 +1,70 @@
+/* A pipeline's answers to the "mappings" and "errors" requests. */
+#include <inttypes.h>
+
+#include "common/text.h"
+#include "daemon/pipeline/pipeline_state.h"
+#include "daemon/pipeline/process_maps.h"
+
+static json_t *hex(uint64_t value)
+{
+	return json_sprintf("0x%" PRIx64, value);
+}
+
+static json_t *describe_region(const struct process *process, const struct region *region)
+{
+	const struct code_file *file = region->file;
+	const char *path = file ? file->path : "[jit]";
+	AUTO_BUFFER struct buffer printable = { 0 };
+
+	text_put_printable(&printable, path, strlen(path));
+	return json_pack(
+		"{sI so so so ss ss}", "pid", (json_int_t)process->pid, "start",
+		hex(region->code.start), "end", hex(region->code.end), "offset",
+		hex(file ? region->offset : 0), "path", buffer_string(&printable), "build_id",
+		file && file->state == CODE_FILE_READY ? binary_build_id(file->binary) : "");
+}
+
+static bool is_alive(const struct process *process)
+{
+	const struct thread *thread;
+
+	LIST_FOREACH(thread, &process->threads, in_process)
+		if (!thread->ended)
+			return true;
+	return false;
+}
+
+json_t *pipeline_list_mappings(struct pipeline *pipeline)
+{
+	json_t *mappings = json_array();
+
+	map_for_each(entry, &pipeline->processes.by_pid) {
+		struct process *process = entry->pointer;
+
+		/* Only /proc knows what has been unmapped. */
+		if (!is_alive(process) || process_maps_read(&pipeline->processes, process))
+			continue;
+		vector_for_each(region, &process->space.regions)
+			if (!region->unmapped)
+				json_array_append_new(mappings, describe_region(process, region));
+	}
+	return json_pack("{so}", "mappings", mappings);
+}
+
+json_t *pipeline_list_errors(const struct pipeline *pipeline)
+{
+	struct pipeline_statistics statistics = pipeline->statistics;
+	json_t *lost = json_object(), *ends = json_object();
+	const struct subscriber *subscriber;
+
+	LIST_FOREACH(subscriber, &pipeline->publisher.subscribers, link)
+		statistics.lost[PROFD_LOST_SLOW_CLIENT] += subscriber->dropped_in_all;
+	for (int cause = 0; cause < LOST_CAUSES; cause++)
+		json_object_set_new(lost, profd_lost_cause_name(cause),
+				    json_integer((json_int_t)statistics.lost[cause]));
+	for (int end = 0; end < STACK_ENDS; end++)
+		json_object_set_new(ends, profd_stack_end_name(end),
+				    json_integer((json_int_t)statistics.stack_ends[end]));
+	return json_pack("{so so sI}", "lost", lost, "stack_ends", ends, "late_records",
+			 (json_int_t)statistics.late_records);
+}

@@ -1,0 +1,30 @@
+/*
+ * Adds lines and inlined functions to locations, later. They are gathered into a batch for each
+ * file and looked up in the background, so that cold DWARF never delays a sample.
+ */
+#pragma once
+
+#include "daemon/pipeline/code_file.h"
+
+/* Zero-initialise it and set @files. */
+struct source_lines {
+	struct code_files *files;
+	LIST_HEAD(, line_batch) unsent;
+	LIST_HEAD(, line_batch) running;
+	bool hurry; /* send each batch as soon as its file is free */
+};
+
+/* Only when no batch is running. */
+void source_lines_deinit(struct source_lines *lines);
+
+int source_lines_request(struct source_lines *lines, struct code_file *file, uint32_t location,
+			 uint64_t address);
+void source_lines_submit(struct source_lines *lines);
+bool source_lines_pending(const struct source_lines *lines);
+
+/* Gives up on all that is pending: those locations become final as they stand. */
+void source_lines_abandon(struct source_lines *lines);
+
+/* The symbol that a table or DWARF calls @name. @symbol supplies the other fields. */
+uint32_t add_demangled_symbol(struct catalog *catalog, const char *name,
+			      struct profd_symbol symbol);

@@ -1,0 +1,38 @@
+/* Turns a raw sample into a stack in the catalog: unwinds it, and locates each frame. */
+#pragma once
+
+#include "daemon/pipeline/kernel_code.h"
+#include "daemon/pipeline/processes.h"
+#include "daemon/pipeline/source_lines.h"
+
+struct stack_builder {
+	struct processes *processes;
+	struct source_lines lines;
+	struct kernel_code kernel;
+	struct map stray_locations; /* by address, for code in no known mapping, in @epoch */
+	uint64_t epoch;
+
+	/* For the sample at hand. */
+	struct code_finder finder;
+	struct process *process;
+	struct region *last_region;
+	bool must_wait;
+	bool saw_jit;
+	size_t frame_count;
+	uint32_t words[1 + PROFD_MAX_FRAMES]; /* as catalog_add_stack() takes them */
+	struct unwound_stack unwound;
+};
+
+/* @builder must be zeroed. */
+void stack_builder_init(struct stack_builder *builder, struct processes *processes);
+void stack_builder_deinit(struct stack_builder *builder);
+
+/*
+ * A @traced sample was taken at a tracepoint, whose own frames are left out. Gives -EAGAIN if a
+ * file must be indexed first: try again once background work has been collected.
+ */
+int stack_builder_build(struct stack_builder *builder, struct process *process,
+			const struct raw_sample *sample, bool traced, uint32_t *ret_stack);
+
+/* The stack just built, with another end reason. */
+uint32_t stack_builder_end_with(struct stack_builder *builder, enum profd_stack_end end);

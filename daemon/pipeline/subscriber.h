@@ -1,0 +1,57 @@
+/*
+ * One reader's view of a session. It is given events whose ids are the catalog's, and passes them
+ * on with ids of its own, each defined just before its first use. So a late subscriber gets every
+ * definition that it needs, and one whose samples are dropped is spared theirs.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "daemon/pipeline/catalog.h"
+
+enum sink_pressure {
+	SINK_FLOWING,
+	SINK_SLOW,    /* takes no samples */
+	SINK_STALLED, /* takes nothing that can be stated again later */
+};
+
+/* Where a subscriber's events go. Embed it in a structure of your own. */
+struct event_sink {
+	int (*put)(struct event_sink *sink, const struct profd_event *event);
+	enum sink_pressure pressure;
+	/* It holds samples until their names are final, so cannot wait for a runtime's map file. */
+	bool needs_final_names;
+	bool is_internal; /* it refuses samples on purpose, which is no loss */
+};
+
+struct id_table {
+	VECTOR(uint32_t) own; /* by the catalog's id; 0 until it is sent */
+	uint32_t count;
+};
+
+struct subscriber {
+	const struct catalog *catalog;
+	struct event_sink *sink;
+	struct id_table strings, mappings, symbols, locations, stacks;
+	VECTOR(uint64_t) stack_uses; /* by the catalog's id */
+	uint64_t clock_attributes;   /* a bit for each id */
+	struct profd_end totals;
+	uint64_t cpu_time_base_ns;
+	uint64_t dropped; /* and not yet reported */
+	uint64_t dropped_in_all;
+	uint64_t dropped_since_ns;
+	bool missed_events; /* it needs a new epoch */
+	int error;          /* the first; nothing is sent after it */
+	LIST_ENTRY(subscriber) link;
+};
+
+/* Borrows both. */
+void subscriber_init(struct subscriber *subscriber, const struct catalog *catalog,
+		     struct event_sink *sink);
+void subscriber_deinit(struct subscriber *subscriber);
+
+/*
+ * Takes any event but definitions from the catalog. A Location announces a revision. An Epoch must
+ * come while the catalog still holds the old one. An End gets this subscriber's totals.
+ */
+void subscriber_put(struct subscriber *subscriber, const struct profd_event *event);

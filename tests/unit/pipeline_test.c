@@ -1,0 +1,127 @@
+#include "daemon/pipeline/address_space.h"
+#include "tests/unit/pipeline_rig.h"
+
+static void newer_mappings_replace_what_they_overlap(void **state)
+{
+	AUTO(address_space_deinit) struct address_space space = { 0 };
+	uint64_t offsets[200] = { 0 }; /* of each address; 0 where nothing is mapped */
+	uint64_t seed = 1;
+
+	for (uint64_t step = 1; step < 500; step++) {
+		uint64_t start = random_below(&seed, 180),
+			 end = start + 1 + random_below(&seed, 20);
+
+		assert_int_equal(address_space_map(&space, start, end, step << 16, NULL), 0);
+		for (uint64_t address = start; address < end; address++)
+			offsets[address] = (step << 16) + address - start;
+		for (uint64_t address = 0; address < ARRAY_SIZE(offsets); address++) {
+			const struct region *region = address_space_find(&space, address);
+
+			assert_int_equal(region ? region->offset + address - region->code.start : 0,
+					 offsets[address]);
+		}
+	}
+}
+
+static void every_sample_is_delivered_or_reported_lost(void **state)
+{
+	const uint64_t count = 30000;
+	struct target target;
+	struct pipeline *pipeline = rig_create(&target, 256 * KIB);
+	struct reader steady, fitful, late;
+	uint64_t seed = 2;
+
+	reader_subscribe(&steady, pipeline);
+	reader_subscribe(&fitful, pipeline);
+	for (uint64_t i = 0; i < count; i++) {
+		if (!random_below(&seed, 500))
+			fitful.sink.pressure = random_below(&seed, SINK_STALLED + 1);
+		if (i == count / 2)
+			reader_subscribe(&late, pipeline);
+		rig_sample(pipeline, i * NS_PER_MS, 10 + random_below(&seed, 1 + i / 100),
+			   1 + random_below(&seed, 5000));
+		pipeline_advance(pipeline, i * NS_PER_MS);
+	}
+	reader_finish(&steady, pipeline);
+	reader_finish(&fitful, pipeline);
+	reader_finish(&late, pipeline);
+	pipeline_destroy(pipeline);
+
+	assert_true(steady.counts[PROFD_EVENT_EPOCH] > 3);
+	assert_int_equal(steady.weights[CLOCK_ATTRIBUTE], count);
+	assert_int_equal(steady.end.samples, count);
+	assert_int_equal(late.end.samples, count / 2);
+	assert_in_range(fitful.lost, 1, count - 1);
+	assert_int_equal(fitful.weights[CLOCK_ATTRIBUTE] + fitful.lost, count);
+	assert_int_equal(fitful.end.samples + fitful.end.lost_samples, count);
+}
+
+static void a_thread_with_two_events_is_counted_once(void **state)
+{
+	struct target target;
+	struct pipeline *pipeline = rig_create(&target, MIB);
+	struct reader reader;
+
+	reader_subscribe(&reader, pipeline);
+	for (uint32_t i = 0; i < 400; i++)
+		rig_put(pipeline,
+			(struct record){ RECORD_SAMPLE, i, .tid = 11, .cpu = i / 2 % 2, .group = 1,
+					 .event_id = 100 + i % 4,
+					 .sample = { CLOCK_ATTRIBUTE, 1 } },
+			1);
+	reader_finish(&reader, pipeline);
+	pipeline_destroy(pipeline);
+	assert_int_equal(reader.end.samples, 200);
+}
+
+static void time_off_the_cpu_adds_up_across_epochs(void **state)
+{
+	static const enum record_type cycle[] = { RECORD_SWITCH_OUT, RECORD_WAKEUP,
+						  RECORD_SWITCH_IN };
+	struct target target;
+	struct pipeline *pipeline = rig_create(&target, 192 * KIB);
+	uint64_t spent_ns[3] = { 0 }, now_ns = 0, seed = 3;
+	struct reader reader;
+
+	rig_define(pipeline, 2, PROFD_ATTRIBUTE_OFF_CPU);
+	rig_define(pipeline, 3, PROFD_ATTRIBUTE_RUNNABLE);
+	reader_subscribe(&reader, pipeline);
+	/* It ends just after a switch out: a thread that is still blocked. */
+	for (uint64_t i = 0; i < 3 * 4000 + 1; i++) {
+		uint64_t span_ns = random_below(&seed, 3 * NS_PER_S);
+
+		rig_put(pipeline, (struct record){ cycle[i % 3], now_ns, .tid = 10 },
+			i % 3 ? 0 : i + 1);
+		pipeline_advance(pipeline, now_ns + span_ns / 2);
+		now_ns += span_ns;
+		spent_ns[i % 3] += span_ns;
+	}
+	pipeline_advance(pipeline, now_ns);
+	reader_finish(&reader, pipeline);
+	pipeline_destroy(pipeline);
+	assert_true(reader.counts[PROFD_EVENT_EPOCH] > 0);
+	assert_int_equal(reader.weights[2], spent_ns[0]);
+	assert_int_equal(reader.weights[3], spent_ns[1]);
+}
+
+static void a_reused_pid_is_a_new_thread(void **state)
+{
+	const struct record birth = { RECORD_FORK, .task = { 20, 20, 10, 10 } };
+	struct target target;
+	struct pipeline *pipeline = rig_create(&target, MIB);
+	struct reader reader;
+
+	reader_subscribe(&reader, pipeline);
+	assert_int_equal(pipeline_put(pipeline, &birth), 0);
+	assert_int_equal(pipeline_put(pipeline, &birth), 0);
+	reader_finish(&reader, pipeline);
+	pipeline_destroy(pipeline);
+	assert_int_equal(reader.counts[PROFD_EVENT_THREAD_START], 2);
+	assert_int_equal(reader.counts[PROFD_EVENT_THREAD_END], 1);
+}
+
+UNIT_MAIN(cmocka_unit_test(newer_mappings_replace_what_they_overlap),
+	  cmocka_unit_test(every_sample_is_delivered_or_reported_lost),
+	  cmocka_unit_test(a_thread_with_two_events_is_counted_once),
+	  cmocka_unit_test(time_off_the_cpu_adds_up_across_epochs),
+	  cmocka_unit_test(a_reused_pid_is_a_new_thread))
