@@ -1,0 +1,28 @@
+/* profd-worker: turns one session's rings into events. Only the broker starts it. */
+#include "common/log.h"
+#include "daemon/confine/confine.h"
+#include "daemon/worker/worker.h"
+
+int main(void)
+{
+	AUTO_FREE struct worker *worker = calloc(1, sizeof(*worker));
+	int error = worker ? worker_init(worker) : -ENOMEM;
+
+	if (!error)
+		error = confine_worker();
+	if (error) {
+		log_errno(error, "cannot start; this program is for profd to run");
+		return EXIT_FAILURE;
+	}
+
+	error = worker_run(worker);
+	if (error) {
+		log_errno(error, "the session failed");
+		_exit(EXIT_FAILURE);
+	}
+	/* A thread may be stuck on a file that blocks. */
+	if (worker->pipeline && pipeline_is_busy(worker->pipeline))
+		_exit(EXIT_SUCCESS);
+	worker_deinit(worker);
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,165 @@
+#include "daemon/worker/merge.h"
+
+#include <errno.h>
+
+#include "common/macros.h"
+
+void merge_deinit(struct merge *merge)
+{
+	while (merge_peek(merge))
+		merge_pop(merge);
+	vector_for_each(member, &merge->rings)
+		ring_unmap(&member->ring);
+	vector_deinit(&merge->rings);
+	vector_deinit(&merge->incoming);
+	vector_deinit(&merge->queue);
+}
+
+int merge_add_ring(struct merge *merge, const struct ring *ring)
+{
+	return vector_push(&merge->rings, (struct merge_ring){ *ring, ring->scanned });
+}
+
+static int scan_ring(struct merge *merge, uint32_t index, struct merge_observer *observer)
+{
+	uint8_t scratch[RING_SCRATCH_BYTES] __attribute__((aligned(8)));
+	struct ring *ring = &merge->rings.items[index].ring;
+	struct merge_entry entry = { .ring = index };
+	uint64_t head = ring_head(ring);
+	int error = 0;
+
+	while (!error && ring_scan(ring, head, &entry.slot)) {
+		error = vector_push(&merge->incoming, entry);
+		if (!error && !entry.slot.is_sample)
+			error = observer->observe(observer, ring_bytes(ring, &entry.slot, scratch),
+						  entry.slot.size);
+	}
+	return error;
+}
+
+int merge_scan(struct merge *merge, struct merge_observer *observer)
+{
+	int error = 0;
+
+	/* Sideband last: then every mapping that a scanned sample needs has been seen. */
+	for (int sideband = 0; sideband < 2; sideband++)
+		for (uint32_t i = 0; !error && i < merge->rings.count; i++)
+			if ((merge->rings.items[i].ring.kind == WORKER_RING_SIDEBAND) == sideband)
+				error = scan_ring(merge, i, observer);
+	return error;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+	const struct merge_entry *left = a, *right = b;
+
+	return COMPARE(left->slot.time_ns, right->slot.time_ns)	      ?:
+	       COMPARE(left->slot.is_sample, right->slot.is_sample) ?:
+	       COMPARE(left->ring, right->ring)			      ?:
+			 COMPARE(left->slot.position, right->slot.position);
+}
+
+static bool is_sorted(const struct merge_entry *entries, size_t count)
+{
+	for (size_t i = 1; i < count; i++)
+		if (compare_entries(&entries[i - 1], &entries[i]) > 0)
+			return false;
+	return true;
+}
+
+int merge_sort(struct merge *merge)
+{
+	size_t old = merge->queue.count - merge->first, new = merge->incoming.count;
+
+	if (!new)
+		return 0;
+	if (vector_reserve(&merge->queue, old + new))
+		return -ENOMEM;
+
+	struct merge_entry *queue = merge->queue.items;
+	const struct merge_entry *incoming = merge->incoming.items;
+
+	if (!is_sorted(incoming, new))
+		vector_sort(&merge->incoming, compare_entries);
+	if (merge->first)
+		memmove(queue, queue + merge->first, old * sizeof(*queue));
+	merge->first = 0;
+	merge->queue.count = old + new;
+	merge->incoming.count = 0;
+	/* From the back, so that a long backlog stays where it is. */
+	for (size_t to = old + new; new;)
+		queue[--to] = old && compare_entries(&queue[old - 1], &incoming[new - 1]) > 0
+				      ? queue[--old]
+				      : incoming[--new];
+	return 0;
+}
+
+const struct merge_entry *merge_peek(const struct merge *merge)
+{
+	return merge->first < merge->queue.count ? &merge->queue.items[merge->first] : NULL;
+}
+
+const void *merge_bytes(struct merge *merge, const struct merge_entry *entry)
+{
+	return entry->copy
+		       ?: ring_bytes(&merge->rings.items[entry->ring].ring, &entry->slot,
+				     merge->scratch);
+}
+
+void merge_pop(struct merge *merge)
+{
+	struct merge_entry *entry = &merge->queue.items[merge->first++];
+
+	if (entry->copy) {
+		merge->spilled -= entry->slot.size + sizeof(*entry);
+		free(entry->copy);
+	}
+}
+
+static void note_needed(struct merge *merge, const struct merge_entry *entry)
+{
+	struct merge_ring *member = &merge->rings.items[entry->ring];
+
+	if (!entry->copy)
+		member->oldest = MIN(member->oldest, entry->slot.position);
+}
+
+void merge_release(struct merge *merge)
+{
+	vector_for_each(member, &merge->rings)
+		member->oldest = member->ring.scanned;
+	for (size_t i = merge->first; i < merge->queue.count; i++)
+		note_needed(merge, &merge->queue.items[i]);
+	vector_for_each(entry, &merge->incoming)
+		note_needed(merge, entry);
+	vector_for_each(member, &merge->rings)
+		ring_release(&member->ring, member->oldest);
+}
+
+bool merge_is_crowded(const struct merge *merge)
+{
+	vector_for_each(member, &merge->rings)
+		if (member->ring.scanned - member->oldest > member->ring.size / 4)
+			return true;
+	return false;
+}
+
+void merge_spill(struct merge *merge)
+{
+	for (size_t i = merge->first; i < merge->queue.count; i++) {
+		struct merge_entry *entry = &merge->queue.items[i];
+		size_t cost = entry->slot.size + sizeof(*entry);
+
+		if (entry->copy)
+			continue;
+
+		void *copy = merge->spilled + cost <= merge->spill_limit ? malloc(entry->slot.size)
+									 : NULL;
+
+		if (!copy)
+			break;
+		entry->copy = memcpy(copy, merge_bytes(merge, entry), entry->slot.size);
+		merge->spilled += cost;
+	}
+	merge_release(merge);
+}

@@ -1,0 +1,62 @@
+/*
+ * Puts the records of all rings in time order.
+ *
+ * A record stays in its ring until its turn, so it is normally never copied. Only when the pipeline
+ * is held up are waiting records moved to the heap, so that the kernel can go on writing.
+ */
+#pragma once
+
+#include "common/vector.h"
+#include "daemon/worker/ring.h"
+
+struct merge_ring {
+	struct ring ring;
+	uint64_t oldest; /* the position of the first record that is still needed */
+};
+
+struct merge_entry {
+	struct ring_slot slot;
+	uint32_t ring;
+	void *copy; /* NULL while it is in the ring */
+};
+
+/* Zero-initialise it and set @spill_limit. */
+struct merge {
+	size_t spill_limit;
+	size_t spilled;
+	VECTOR(struct merge_ring) rings;
+	VECTOR(struct merge_entry) incoming; /* scanned, but not yet sorted */
+	VECTOR(struct merge_entry) queue;
+	size_t first; /* in @queue */
+	uint8_t scratch[RING_SCRATCH_BYTES] __attribute__((aligned(8)));
+};
+
+/* Shown each perf record that is not a sample, as soon as it is scanned. */
+struct merge_observer {
+	int (*observe)(struct merge_observer *observer, const void *data, size_t size);
+};
+
+void merge_deinit(struct merge *merge);
+
+/* Takes over @ring. */
+int merge_add_ring(struct merge *merge, const struct ring *ring);
+
+/* Finds new records. It may be called while one from merge_peek() is in use. */
+int merge_scan(struct merge *merge, struct merge_observer *observer);
+
+/* Queues what has been scanned. */
+int merge_sort(struct merge *merge);
+
+/* The oldest record in the queue, or NULL, and its bytes. Both last until merge_pop(). */
+const struct merge_entry *merge_peek(const struct merge *merge);
+const void *merge_bytes(struct merge *merge, const struct merge_entry *entry);
+void merge_pop(struct merge *merge);
+
+/* Gives the kernel back what has been popped. */
+void merge_release(struct merge *merge);
+
+/* Whether the records that wait fill more than a quarter of some ring. */
+bool merge_is_crowded(const struct merge *merge);
+
+/* Moves waiting records to the heap, as far as the limit allows. */
+void merge_spill(struct merge *merge);

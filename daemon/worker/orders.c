@@ -1,0 +1,299 @@
+/* What a worker does with each of the broker's messages. */
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "common/clock.h"
+#include "common/packet.h"
+#include "daemon/worker/worker.h"
+
+#define MAX_CATALOG_BYTES (24 * MIB)
+#define MAX_SPILL_BYTES (256 * MIB)
+#define MAX_RECORDER_BYTES (256 * MIB)
+/* No word comes that a session is detached: it just gets no subscriber. */
+#define FIRST_SUBSCRIBER_PATIENCE_NS (2 * NS_PER_S)
+#define FIRST_ROUND_NS (10 * NS_PER_MS)
+
+static size_t memory_share(const struct worker *worker, size_t divisor, size_t most)
+{
+	return worker->setup.memory_bytes ? MIN(worker->setup.memory_bytes / divisor, most) : most;
+}
+
+static int set_up(struct worker *worker, const struct worker_setup *setup)
+{
+	worker->setup = *setup;
+	worker->features.start_monotonic_ns = setup->start_ns;
+	worker->features.start_realtime_ns = setup->start_realtime_ns;
+
+	int error =
+		pipeline_create(&worker->opener.target, setup->start_ns, setup->start_realtime_ns,
+				memory_share(worker, 8, MAX_CATALOG_BYTES), &worker->pipeline);
+
+	if (error)
+		return error;
+	worker->clients = (struct clients){ worker->pipeline, &worker->features, worker->epoll_fd,
+					    WORKER_BROKER_FD };
+	live_source_init(&worker->source, worker->pipeline, worker->opener.target.machine,
+			 memory_share(worker, 4, MAX_SPILL_BYTES));
+	if (setup->kernel_frames)
+		pipeline_expect_kernel_frames(worker->pipeline);
+	return worker_watch(worker, pipeline_fd(worker->pipeline), EPOLLIN, WAKE_BACKGROUND);
+}
+
+static int begin(struct worker *worker, bool uses_bpf)
+{
+	worker->features.capture = uses_bpf ? "bpf" : "perf";
+	worker->next_round_ns = clock_now_ns() + FIRST_ROUND_NS;
+	worker->feed_from_ns =
+		worker->setup.keep_ns ? 0 : clock_now_ns() + FIRST_SUBSCRIBER_PATIENCE_NS;
+	if (!worker->setup.keep_ns)
+		return 0;
+	return recorder_create(worker->pipeline, &worker->features, worker->setup.keep_ns,
+			       memory_share(worker, 4, MAX_RECORDER_BYTES), &worker->recorder);
+}
+
+static int define_attribute(struct worker *worker, const struct worker_attribute *from)
+{
+	const struct profd_attributes attributes = {
+		.id = from->id,
+		.kind = from->kind,
+		.name = from->name,
+		.perf_type = from->perf_type,
+		.perf_config = from->perf_config,
+		.period = from->period,
+		.frequency_hz = from->frequency_hz,
+		.exclude_user = from->exclude_user,
+		.exclude_kernel = from->exclude_kernel,
+	};
+
+	return pipeline_define_attribute(worker->pipeline, &attributes);
+}
+
+static int take_text(struct worker *worker, const struct worker_message *message)
+{
+	const struct worker_text *piece = &message->text;
+
+	buffer_put(&worker->text, piece->bytes, piece->size);
+	if (piece->more)
+		return 0;
+
+	AUTO_BUFFER struct buffer text = worker->text;
+
+	worker->text = (struct buffer){ 0 };
+	if (message->type == WORKER_TRACEPOINT_FORMAT)
+		return pipeline_define_tracepoint(worker->pipeline, piece->tag,
+						  buffer_string(&text), text.size);
+	pipeline_put_notice(worker->pipeline, piece->tag, buffer_string(&text));
+	return 0;
+}
+
+static int add_ring(struct worker *worker, const struct worker_ring *description, int *fd)
+{
+	bool sideband = description->kind == WORKER_RING_SIDEBAND;
+	struct ring ring;
+	int error = ring_map(*fd, description->kind, description->data_bytes, &ring)
+			    ?: merge_add_ring(&worker->source.merge, &ring);
+
+	/* Edge-triggered, since a BPF ring stays readable while we hold records in it. */
+	if (!error)
+		error = worker_watch(worker, *fd, EPOLLIN | EPOLLET,
+				     sideband ? WAKE_SIDEBAND : WAKE_SAMPLES);
+	return error ?: vector_push(&worker->ring_fds, take_fd(fd));
+}
+
+static int add_perf_ids(struct worker *worker, const struct worker_perf_ids *ids)
+{
+	const struct perf_layout layout = { ids->attr, ids->attribute, ids->group };
+
+	return perf_decoder_add(&worker->source.decoder, &layout, ids->ids, ids->count);
+}
+
+static int add_tasks(struct worker *worker, const struct worker_tasks *tasks)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	for (const struct worker_task *from = tasks->tasks; from < tasks->tasks + tasks->count;
+	     from++) {
+		const struct raw_task task = { from->pid, from->tid, from->parent_pid,
+					       .name = from->name };
+		int error = pipeline_add_task(worker->pipeline, &task, from->running, now_ns);
+
+		if (error)
+			return error;
+	}
+	return pipeline_read_maps(worker->pipeline);
+}
+
+static int queue_order(struct worker *worker, const struct worker_message *message, int *fd)
+{
+	struct timed_order order = { .received_ns = clock_now_ns(), .type = message->type };
+
+	/* Records from after the pause may be older than this message. */
+	if (message->type != WORKER_RESUME)
+		worker->last_turn_ns = order.received_ns;
+	order.turn_ns = worker->last_turn_ns;
+	if (message->type == WORKER_SUBSCRIBE)
+		order.subscribe = message->subscribe;
+	else if (message->type == WORKER_COUNTER)
+		order.counter = message->counter;
+	else if (message->type == WORKER_TOTALS)
+		order.totals = message->totals;
+	else
+		order.number = message->number;
+	if (vector_reserve(&worker->orders, worker->orders.count + 1))
+		return -ENOMEM;
+	order.fd = take_fd(fd);
+	worker->orders.items[worker->orders.count++] = order;
+	return 0;
+}
+
+static int subscribe(struct worker *worker, const struct worker_subscribe *request, int fd)
+{
+	int error = clients_add(&worker->clients, request, fd,
+				request->last_ns ? worker->recorder : NULL);
+
+	if (worker->stopped)
+		clients_end(&worker->clients, request->subscription, PROFD_END_STOPPED);
+	worker->feed_from_ns = 0;
+	worker->next_round_ns = MIN(worker->next_round_ns, clock_now_ns() + FIRST_ROUND_NS);
+	/* The header goes at once, so that the broker can end the stream if we die. */
+	clients_flush(&worker->clients);
+	return error;
+}
+
+static int dispatch(struct worker *worker, const struct worker_message *message, int *fd)
+{
+	if ((message->type == WORKER_SETUP) == (worker->pipeline != NULL))
+		return -EPROTO;
+
+	switch (message->type) {
+	case WORKER_SETUP:
+		return set_up(worker, &message->setup);
+	case WORKER_BEGIN:
+		return begin(worker, message->begin.uses_bpf);
+	case WORKER_ATTRIBUTE:
+		return define_attribute(worker, &message->attribute);
+	case WORKER_TRACEPOINT_FORMAT:
+	case WORKER_NOTICE:
+		return take_text(worker, message);
+	case WORKER_RING:
+		return add_ring(worker, &message->ring, fd);
+	case WORKER_PERF_IDS:
+		return add_perf_ids(worker, &message->perf_ids);
+	case WORKER_TASKS:
+		return add_tasks(worker, &message->tasks);
+	case WORKER_SUBSCRIBE:
+		if (!message->subscribe.last_ns)
+			return subscribe(worker, &message->subscribe, take_fd(fd));
+		return queue_order(worker, message, fd);
+	case WORKER_COUNTER:
+	case WORKER_TOTALS:
+		return queue_order(worker, message, fd);
+	default:
+		worker->feed_from_ns = 0;
+		return queue_order(worker, message, fd);
+	}
+}
+
+int orders_receive(struct worker *worker)
+{
+	for (;;) {
+		struct worker_message message;
+		AUTO_CLOSE int fd = -1;
+		ssize_t size = packet_receive(WORKER_BROKER_FD, &message, sizeof(message),
+					      MSG_DONTWAIT, &fd);
+
+		if (size <= 0)
+			return size == -EAGAIN ? 0 : -EPIPE;
+
+		int error = dispatch(worker, &message, &fd);
+
+		if (error)
+			return error;
+	}
+}
+
+/* Takes over @result. */
+static int reply(uint32_t tag, json_t *result)
+{
+	AUTO_FREE char *text = json_dumps(result, JSON_COMPACT);
+	struct worker_message message = { WORKER_REPLY, .text = { .tag = tag, .more = true } };
+	struct worker_text *piece = &message.text;
+	int error = text ? 0 : -ENOMEM;
+
+	json_decref(result);
+	for (const char *at = text; !error && piece->more; at += piece->size) {
+		piece->size = (uint32_t)strnlen(at, sizeof(piece->bytes));
+		piece->more = at[piece->size];
+		memcpy(piece->bytes, at, piece->size);
+		error = packet_send(WORKER_BROKER_FD, &message, WORKER_MESSAGE_SIZE(text), -1, 0);
+	}
+	return error;
+}
+
+/* These wait until everything before them has been delivered. */
+static int carry_out_after_drain(struct worker *worker, struct timed_order *order)
+{
+	int error = pipeline_drain(worker->pipeline);
+
+	if (error)
+		return error;
+	if (order->type == WORKER_SUBSCRIBE)
+		return subscribe(worker, &order->subscribe, take_fd(&order->fd));
+	if (order->type == WORKER_UNSUBSCRIBE) {
+		clients_end(&worker->clients, order->number, PROFD_END_UNSUBSCRIBED);
+		return 0;
+	}
+	if (order->type == WORKER_RESET) {
+		pipeline_reset(worker->pipeline);
+		error = worker->recorder ? recorder_clear(worker->recorder) : 0;
+	}
+	clients_flush(&worker->clients);
+	return error ?: reply(order->number, json_object());
+}
+
+static int stop(struct worker *worker, enum profd_end_reason reason)
+{
+	int error = pipeline_finish(worker->pipeline);
+
+	if (error)
+		return error;
+	clients_end(&worker->clients, 0, reason);
+	worker->stopped = true;
+	return 0;
+}
+
+int orders_carry_out(struct worker *worker, struct timed_order *order)
+{
+	switch (order->type) {
+	case WORKER_COUNTER:
+		pipeline_put_counter(
+			worker->pipeline,
+			(struct profd_counter){ .attributes = order->counter.attribute,
+						.value = order->counter.value,
+						.enabled_ns = order->counter.enabled_ns,
+						.running_ns = order->counter.running_ns });
+		return 0;
+	case WORKER_TOTALS:
+		live_source_put_totals(&worker->source, &order->totals);
+		return 0;
+	case WORKER_PAUSE:
+		pipeline_pause(worker->pipeline);
+		return 0;
+	case WORKER_RESUME:
+		pipeline_resume(worker->pipeline, order->received_ns);
+		return 0;
+	case WORKER_LIST_MAPPINGS:
+		return reply(order->number, pipeline_list_mappings(worker->pipeline));
+	case WORKER_LIST_ERRORS:
+		return reply(order->number, pipeline_list_errors(worker->pipeline));
+	case WORKER_STOP:
+		return stop(worker, order->number);
+	case WORKER_SUBSCRIBE:
+	case WORKER_UNSUBSCRIBE:
+	case WORKER_DRAIN:
+	case WORKER_RESET:
+		return carry_out_after_drain(worker, order);
+	default:
+		return -EPROTO;
+	}
+}

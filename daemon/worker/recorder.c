@@ -1,0 +1,187 @@
+#include "daemon/worker/recorder.h"
+
+#include "common/clock.h"
+#include "proto/encoder.h"
+
+/* More would waste less on history outside the window, and more on repeated definitions. */
+#define SEGMENTS_PER_WINDOW 8
+
+/*
+ * The newest segment takes events. The one before it stays subscribed, but stalled, so that it
+ * still gets the lines of its last locations.
+ */
+struct segment {
+	struct event_sink sink;
+	struct subscriber subscriber;
+	struct encoder *encoder; /* NULL once it is unsubscribed */
+	struct buffer bytes;
+	uint64_t start_ns;
+};
+
+struct recorder {
+	struct pipeline *pipeline;
+	const struct profd_features *features;
+	uint64_t keep_ns;
+	size_t max_bytes;
+	VECTOR(struct segment *) segments;
+};
+
+DEFINE_GUARD(struct recorder *, recorder_destroy)
+
+static int put_event(struct event_sink *sink, const struct profd_event *event)
+{
+	/* What a stalled segment seems to have lost is in the next one. */
+	if (sink->pressure == SINK_STALLED &&
+	    (event->type == PROFD_EVENT_LOST || event->type == PROFD_EVENT_END))
+		return 0;
+	return encoder_put(container_of(sink, struct segment, sink)->encoder, event);
+}
+
+static int seal(struct recorder *recorder, struct segment *segment)
+{
+	if (!segment->encoder)
+		return 0;
+	segment->sink.pressure = SINK_STALLED;
+	pipeline_unsubscribe(recorder->pipeline, &segment->subscriber, PROFD_END_OF_INPUT);
+
+	int error = segment->subscriber.error ?: encoder_flush(segment->encoder);
+
+	encoder_destroy(take_ptr(segment->encoder));
+	return error;
+}
+
+static void drop_oldest(struct recorder *recorder)
+{
+	struct segment *segment = recorder->segments.items[0];
+
+	seal(recorder, segment);
+	buffer_deinit(&segment->bytes);
+	free(segment);
+	vector_remove(&recorder->segments, 0);
+}
+
+static int start_segment(struct recorder *recorder)
+{
+	size_t count = recorder->segments.count;
+	AUTO_FREE struct segment *segment = calloc(1, sizeof(*segment));
+
+	if (!segment || vector_reserve(&recorder->segments, count + 1))
+		return -ENOMEM;
+
+	int error = count >= 2 ? seal(recorder, recorder->segments.items[count - 2]) : 0;
+
+	if (!error)
+		error = encoder_create(ENCODING_COMPACT, &segment->bytes, &segment->encoder);
+	if (error)
+		return error;
+	if (count)
+		recorder->segments.items[count - 1]->sink.pressure = SINK_STALLED;
+	segment->sink = (struct event_sink){ .put = put_event, .is_internal = true };
+	segment->start_ns = pipeline_time_ns(recorder->pipeline);
+	pipeline_subscribe(recorder->pipeline, &segment->subscriber, &segment->sink,
+			   recorder->features);
+	recorder->segments.items[recorder->segments.count++] = take_ptr(segment);
+	return 0;
+}
+
+int recorder_create(struct pipeline *pipeline, const struct profd_features *features,
+		    uint64_t keep_ns, size_t max_bytes, struct recorder **ret)
+{
+	AUTO(recorder_destroy_guard) struct recorder *recorder = malloc(sizeof(*recorder));
+
+	if (!recorder)
+		return -ENOMEM;
+	*recorder = (struct recorder){ pipeline, features, keep_ns, max_bytes };
+
+	int error = start_segment(recorder);
+
+	if (!error)
+		*ret = take_ptr(recorder);
+	return error;
+}
+
+static void drop_all(struct recorder *recorder)
+{
+	while (recorder->segments.count)
+		drop_oldest(recorder);
+}
+
+void recorder_destroy(struct recorder *recorder)
+{
+	if (!recorder)
+		return;
+	drop_all(recorder);
+	vector_deinit(&recorder->segments);
+	free(recorder);
+}
+
+int recorder_clear(struct recorder *recorder)
+{
+	drop_all(recorder);
+	return start_segment(recorder);
+}
+
+static size_t total_bytes(const struct recorder *recorder)
+{
+	size_t bytes = 0;
+
+	vector_for_each(segment, &recorder->segments)
+		bytes += (*segment)->bytes.size;
+	return bytes;
+}
+
+int recorder_advance(struct recorder *recorder)
+{
+	const struct segment *newest = recorder->segments.items[recorder->segments.count - 1];
+	uint64_t now_ns = pipeline_time_ns(recorder->pipeline);
+
+	if (now_ns - newest->start_ns < MAX(recorder->keep_ns / SEGMENTS_PER_WINDOW, NS_PER_S) &&
+	    newest->bytes.size < recorder->max_bytes / SEGMENTS_PER_WINDOW)
+		return newest->subscriber.error;
+
+	int error = start_segment(recorder);
+
+	while (recorder->segments.count > 1 &&
+	       now_ns - recorder->segments.items[1]->start_ns >= recorder->keep_ns)
+		drop_oldest(recorder);
+	while (recorder->segments.count > 2 && total_bytes(recorder) > recorder->max_bytes) {
+		drop_oldest(recorder);
+		pipeline_put_notice(
+			recorder->pipeline, PROFD_ERROR_CAPTURE_REDUCED,
+			"the flight recorder is full, and keeps less time than was asked "
+			"for; lower the rate");
+	}
+	return error;
+}
+
+int recorder_copy(struct recorder *recorder, uint64_t last_ns, struct recorded_window *ret)
+{
+	size_t count = recorder->segments.count;
+
+	ret->to_ns = pipeline_time_ns(recorder->pipeline);
+	ret->from_ns = MAX(ret->to_ns - MIN(ret->to_ns, MIN(last_ns, recorder->keep_ns)),
+			   recorder->segments.items[0]->start_ns);
+	for (size_t i = 0; i < count; i++) {
+		struct segment *segment = recorder->segments.items[i];
+
+		if (i + 1 < count && recorder->segments.items[i + 1]->start_ns < ret->from_ns)
+			continue;
+		if ((segment->encoder && encoder_flush(segment->encoder)) ||
+		    vector_resize(&ret->streams, ret->streams.count + 1))
+			return -ENOMEM;
+
+		struct buffer *copy = &ret->streams.items[ret->streams.count - 1];
+
+		buffer_put(copy, segment->bytes.data, segment->bytes.size);
+		if (copy->failed)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+void recorded_window_deinit(struct recorded_window *window)
+{
+	vector_for_each(stream, &window->streams)
+		buffer_deinit(stream);
+	vector_deinit(&window->streams);
+}

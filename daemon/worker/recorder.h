@@ -1,0 +1,30 @@
+/*
+ * The flight recorder: keeps the last stretch of a session in memory, as a row of short compact
+ * streams. Each stands alone, so the oldest can simply be dropped.
+ */
+#pragma once
+
+#include "common/buffer.h"
+#include "daemon/pipeline/pipeline.h"
+
+struct recorder;
+
+/* Borrows @pipeline and @features. */
+int recorder_create(struct pipeline *pipeline, const struct profd_features *features,
+		    uint64_t keep_ns, size_t max_bytes, struct recorder **ret);
+void recorder_destroy(struct recorder *recorder);
+
+/* Starts a new stream when it is time, and drops old ones. Call it after the pipeline advances. */
+int recorder_advance(struct recorder *recorder);
+
+int recorder_clear(struct recorder *recorder);
+
+struct recorded_window {
+	uint64_t from_ns;
+	uint64_t to_ns;
+	VECTOR(struct buffer) streams; /* oldest first; the first may begin before @from_ns */
+};
+
+/* Copies the last @last_ns, or all there is. @ret must be zeroed, and deinitialised in any case. */
+int recorder_copy(struct recorder *recorder, uint64_t last_ns, struct recorded_window *ret);
+void recorded_window_deinit(struct recorded_window *window);

@@ -1,0 +1,148 @@
+#include "daemon/worker/ring.h"
+
+#include <errno.h>
+#include <linux/bpf.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/macros.h"
+#include "daemon/capture/bpf_record.h"
+
+/* Where WORKER_SAMPLE_TYPE puts the time: after the header, id, address and task; or third last. */
+#define SAMPLE_TIME_OFFSET 32
+#define TRAILER_TIME_FROM_END 24
+
+static int map_part(int fd, size_t offset, size_t size, int protection, struct ring_map *ret)
+{
+	void *start = mmap(NULL, size, protection, MAP_SHARED, fd, (off_t)offset);
+
+	if (start == MAP_FAILED)
+		return -errno;
+	*ret = (struct ring_map){ start, size };
+	return 0;
+}
+
+static int map_perf(int fd, size_t page, struct ring *ring)
+{
+	/* Writable, so that the kernel honours our tail and reports loss. */
+	int error = map_part(fd, 0, page + ring->size, PROT_READ | PROT_WRITE, &ring->maps[0]);
+	struct perf_event_mmap_page *control = ring->maps[0].start;
+
+	if (error)
+		return error;
+	ring->head = (const uint64_t *)&control->data_head;
+	ring->tail = (uint64_t *)&control->data_tail;
+	ring->data = (const uint8_t *)control + page;
+	return 0;
+}
+
+static int map_bpf(int fd, size_t page, struct ring *ring)
+{
+	/* The data follows itself, so that no record wraps. */
+	int error = map_part(fd, 0, page, PROT_READ | PROT_WRITE, &ring->maps[0])
+			    ?: map_part(fd, page, page + 2 * ring->size, PROT_READ, &ring->maps[1]);
+
+	if (error)
+		return error;
+	ring->tail = ring->maps[0].start;
+	ring->head = ring->maps[1].start;
+	ring->data = (const uint8_t *)ring->maps[1].start + page;
+	return 0;
+}
+
+int ring_map(int fd, enum worker_ring_kind kind, uint64_t size, struct ring *ret)
+{
+	size_t page = (size_t)getpagesize();
+	struct ring ring = { .kind = kind, .size = size };
+	int error = kind == WORKER_RING_BPF ? map_bpf(fd, page, &ring) : map_perf(fd, page, &ring);
+
+	if (error) {
+		ring_unmap(&ring);
+		return error;
+	}
+	ring.scanned = *ring.tail;
+	*ret = ring;
+	return 0;
+}
+
+void ring_unmap(struct ring *ring)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(ring->maps); i++)
+		if (ring->maps[i].start)
+			munmap(ring->maps[i].start, ring->maps[i].size);
+}
+
+/* Records are aligned to 8 bytes, so no field wraps. */
+static const void *at(const struct ring *ring, uint64_t position)
+{
+	return ring->data + (position & (ring->size - 1));
+}
+
+static bool scan_perf(struct ring *ring, uint64_t head, struct ring_slot *ret)
+{
+	const struct perf_event_header *header = at(ring, ring->scanned);
+	bool is_sample = header->type == PERF_RECORD_SAMPLE;
+
+	if (header->size < SAMPLE_TIME_OFFSET + sizeof(uint64_t) || header->size % 8) {
+		ring->scanned = head;
+		return false;
+	}
+
+	uint64_t time_offset =
+		is_sample ? SAMPLE_TIME_OFFSET : header->size - TRAILER_TIME_FROM_END;
+
+	*ret = (struct ring_slot){ *(const uint64_t *)at(ring, ring->scanned + time_offset),
+				   ring->scanned, header->size, is_sample };
+	ring->scanned += header->size;
+	return true;
+}
+
+static bool scan_bpf(struct ring *ring, uint64_t head, struct ring_slot *ret)
+{
+	while (ring->scanned < head) {
+		uint64_t position = ring->scanned;
+		uint32_t word =
+			__atomic_load_n((const uint32_t *)at(ring, position), __ATOMIC_ACQUIRE);
+		uint32_t size = word & ~(uint32_t)BPF_RINGBUF_DISCARD_BIT;
+
+		if (word & BPF_RINGBUF_BUSY_BIT)
+			break;
+		ring->scanned += roundup(BPF_RINGBUF_HDR_SZ + (uint64_t)size, 8);
+		if (word == size && size >= sizeof(struct bpf_record)) {
+			const struct bpf_record *record = at(ring, position + BPF_RINGBUF_HDR_SZ);
+
+			*ret = (struct ring_slot){ record->time_ns, position, size, true };
+			return true;
+		}
+	}
+	return false;
+}
+
+bool ring_scan(struct ring *ring, uint64_t head, struct ring_slot *ret)
+{
+	if (ring->scanned >= head)
+		return false;
+	return ring->kind == WORKER_RING_BPF ? scan_bpf(ring, head, ret)
+					     : scan_perf(ring, head, ret);
+}
+
+const void *ring_bytes(const struct ring *ring, const struct ring_slot *slot, void *scratch)
+{
+	if (ring->kind == WORKER_RING_BPF)
+		return at(ring, slot->position + BPF_RINGBUF_HDR_SZ);
+
+	size_t to_end = ring->size - (slot->position & (ring->size - 1));
+
+	if (slot->size <= to_end)
+		return at(ring, slot->position);
+	memcpy(scratch, at(ring, slot->position), to_end);
+	memcpy((uint8_t *)scratch + to_end, ring->data, slot->size - to_end);
+	return scratch;
+}
+
+void ring_release(struct ring *ring, uint64_t position)
+{
+	if (*ring->tail != position)
+		__atomic_store_n(ring->tail, position, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,186 @@
+#include "daemon/worker/worker.h"
+
+#include <sys/epoll.h>
+
+#include "common/clock.h"
+
+/* A record is stamped before it becomes visible, so the newest ones wait for stragglers. */
+#define HOLD_NS (8 * NS_PER_MS)
+#define CROWDED_HOLD_NS (NS_PER_MS / 2)
+/* In a storm of forks, look at the sideband no more often than this. */
+#define SIDEBAND_EVERY_NS NS_PER_MS
+
+static void look_ahead(struct target *target)
+{
+	struct worker *worker = container_of(target, struct worker, opener.target);
+
+	worker->scan_error = worker->scan_error ?: live_source_scan(&worker->source);
+}
+
+int worker_watch(struct worker *worker, int fd, uint32_t events, uint64_t data)
+{
+	struct epoll_event event = { .events = events, .data.u64 = data };
+
+	return epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+}
+
+int worker_init(struct worker *worker)
+{
+	uname(&worker->host);
+	worker->features = (struct profd_features){
+		.version = PACKAGE_VERSION,
+		.host = worker->host.nodename,
+		.kernel = worker->host.release,
+		.arch = worker->host.machine,
+		.target = worker->setup.target,
+		.cpu_count = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN),
+	};
+	opener_client_init(&worker->opener, WORKER_FIRST_OPENER_FD);
+	worker->opener.target.look_ahead = look_ahead;
+	worker->feed_from_ns = worker->next_round_ns = UINT64_MAX;
+	worker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (worker->epoll_fd < 0)
+		return -errno;
+	return worker_watch(worker, WORKER_BROKER_FD, EPOLLIN, WAKE_BROKER);
+}
+
+void worker_deinit(struct worker *worker)
+{
+	clients_deinit(&worker->clients);
+	recorder_destroy(worker->recorder);
+	live_source_deinit(&worker->source);
+	pipeline_destroy(worker->pipeline);
+	vector_for_each(order, &worker->orders)
+		close_guard(&order->fd);
+	vector_deinit(&worker->orders);
+	vector_for_each(fd, &worker->ring_fds)
+		close(*fd);
+	vector_deinit(&worker->ring_fds);
+	buffer_deinit(&worker->text);
+	close_guard(&worker->epoll_fd);
+}
+
+/* Handles the records and orders up to @time_ns. */
+static int feed_until(struct worker *worker, uint64_t time_ns)
+{
+	while (worker->orders.count && worker->orders.items[0].turn_ns <= time_ns) {
+		struct timed_order *order = worker->orders.items;
+		int error = live_source_feed(&worker->source, order->turn_ns);
+
+		if (error)
+			return error;
+		pipeline_advance(worker->pipeline, order->turn_ns);
+		error = orders_carry_out(worker, order);
+		if (error)
+			return error;
+		vector_remove(&worker->orders, 0);
+	}
+	if (worker->stopped)
+		return 0;
+
+	int error = live_source_feed(&worker->source, time_ns);
+
+	if (error)
+		return error;
+	pipeline_advance(worker->pipeline, time_ns);
+	return worker->recorder ? recorder_advance(worker->recorder) : 0;
+}
+
+static int run_round(struct worker *worker)
+{
+	struct merge *merge = &worker->source.merge;
+	uint64_t now_ns = clock_now_ns();
+	int error = live_source_scan(&worker->source);
+
+	if (!error)
+		error = now_ns < worker->feed_from_ns ? -EAGAIN
+						      : feed_until(worker, now_ns - HOLD_NS);
+	if (!error && merge_is_crowded(merge))
+		error = feed_until(worker, now_ns - CROWDED_HOLD_NS);
+	worker->held_up = error == -EAGAIN;
+	if (worker->held_up) {
+		error = merge_sort(merge);
+		merge_release(merge);
+		if (merge_is_crowded(merge))
+			merge_spill(merge);
+	}
+	clients_flush(&worker->clients);
+	worker->next_round_ns = now_ns + clients_latency_ms(&worker->clients) * NS_PER_MS;
+	return error ?: worker->scan_error;
+}
+
+static int scan_sideband(struct worker *worker)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	if (now_ns < worker->last_sideband_ns + SIDEBAND_EVERY_NS)
+		nanosleep(&(struct timespec){ .tv_nsec = SIDEBAND_EVERY_NS }, NULL);
+	worker->last_sideband_ns = clock_now_ns();
+
+	int error = live_source_scan(&worker->source);
+
+	if (merge_is_crowded(&worker->source.merge))
+		worker->next_round_ns = 0;
+	return error;
+}
+
+static int handle_wake(struct worker *worker, const struct epoll_event *event)
+{
+	switch (event->data.u64) {
+	case WAKE_BROKER:
+		if (worker->held_up)
+			worker->next_round_ns = 0;
+		return orders_receive(worker);
+	case WAKE_BACKGROUND:
+		pipeline_collect(worker->pipeline);
+		if (worker->held_up)
+			worker->next_round_ns = 0;
+		return 0;
+	case WAKE_SAMPLES:
+		worker->next_round_ns = 0;
+		return 0;
+	case WAKE_SIDEBAND:
+		return scan_sideband(worker);
+	default:
+		if (event->events & (EPOLLHUP | EPOLLERR))
+			clients_note_hang_up(&worker->clients, (uint32_t)event->data.u64);
+		clients_flush(&worker->clients);
+		return 0;
+	}
+}
+
+static uint64_t round_due_ns(const struct worker *worker)
+{
+	if (!worker->orders.count || worker->held_up)
+		return worker->next_round_ns;
+	return MIN(worker->next_round_ns, worker->orders.items[0].turn_ns + HOLD_NS);
+}
+
+static int wait_and_work(struct worker *worker)
+{
+	struct epoll_event events[16];
+	uint64_t due_ns = round_due_ns(worker), now_ns = clock_now_ns();
+	int timeout_ms =
+		due_ns == UINT64_MAX ? -1 : (int)howmany(due_ns - MIN(due_ns, now_ns), NS_PER_MS);
+	int count = epoll_wait(worker->epoll_fd, events, ARRAY_SIZE(events), timeout_ms);
+	int error = count < 0 && errno != EINTR ? -errno : 0;
+
+	for (int i = 0; !error && i < count; i++)
+		error = handle_wake(worker, &events[i]);
+	return error || clock_now_ns() < round_due_ns(worker) ? error : run_round(worker);
+}
+
+int worker_run(struct worker *worker)
+{
+	int error = 0;
+
+	while (!error && !(worker->stopped && !worker->clients.all.count))
+		error = wait_and_work(worker);
+	/* After any other failure it is the broker that tells the clients. */
+	if (error == -EPIPE) {
+		clients_fail(&worker->clients, "profd has gone");
+		clients_flush(&worker->clients);
+		return 0;
+	}
+	return error;
+}

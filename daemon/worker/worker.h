@@ -1,0 +1,66 @@
+/* One session's worker: its state, shared by the loop (worker.c) and the broker's orders
+ * (orders.c). */
+#pragma once
+
+#include <sys/utsname.h>
+
+#include "daemon/worker/clients.h"
+#include "daemon/worker/live_source.h"
+#include "daemon/worker/opener_client.h"
+
+/* The data of epoll events. Smaller numbers are subscriptions. */
+#define WAKE_BROKER (UINT64_C(1) << 32)
+#define WAKE_BACKGROUND (WAKE_BROKER + 1)
+#define WAKE_SAMPLES (WAKE_BROKER + 2)
+#define WAKE_SIDEBAND (WAKE_BROKER + 3)
+
+/* An order that takes its place among the records. */
+struct timed_order {
+	uint64_t turn_ns;
+	uint64_t received_ns;
+	int fd;
+	enum worker_message_type type;
+	union {
+		uint32_t number;
+		struct worker_subscribe subscribe;
+		struct worker_counter counter;
+		struct worker_totals totals;
+	};
+};
+
+struct worker {
+	struct utsname host;
+	struct worker_setup setup;
+	struct profd_features features;
+	struct opener_client opener;
+	int epoll_fd;
+	VECTOR(int) ring_fds;
+	struct pipeline *pipeline; /* NULL until SETUP */
+	struct clients clients;
+	struct recorder *recorder;
+	struct buffer text; /* the pieces so far of a long message */
+	VECTOR(struct timed_order) orders;
+	uint64_t last_turn_ns;
+	uint64_t feed_from_ns; /* records wait until then for the first subscriber */
+	uint64_t next_round_ns;
+	uint64_t last_sideband_ns;
+	bool held_up; /* the last round ended early */
+	bool stopped;
+	int scan_error;
+	struct live_source source;
+};
+
+/* Does what needs more than a confined process may. @worker must be zeroed. */
+int worker_init(struct worker *worker);
+void worker_deinit(struct worker *worker);
+
+/* Serves the session until it has ended. */
+int worker_run(struct worker *worker);
+
+int worker_watch(struct worker *worker, int fd, uint32_t events, uint64_t data);
+
+/* Reads all that the broker has sent. -EPIPE once it has gone. */
+int orders_receive(struct worker *worker);
+
+/* Carries out an order whose turn has come. May be -EAGAIN. */
+int orders_carry_out(struct worker *worker, struct timed_order *order);

@@ -1,0 +1,124 @@
+#include "daemon/worker/merge.h"
+#include "daemon/worker/replay.h"
+#include "tests/unit/pipeline_rig.h"
+#include "tests/unit/synthetic_ring.h"
+
+#define RINGS 5
+
+struct long_sample {
+	struct synthetic_sample start;
+	uint64_t words[30];
+};
+
+static bool write_sample(struct synthetic_ring *ring, uint64_t time_ns, size_t word_count)
+{
+	size_t size = sizeof(struct synthetic_sample) + word_count * sizeof(uint64_t);
+	struct long_sample sample = { { { PERF_RECORD_SAMPLE, 0, size }, .time_ns = time_ns } };
+
+	for (size_t i = 0; i < word_count; i++)
+		sample.words[i] = time_ns + i;
+	return synthetic_ring_write(ring, &sample, size);
+}
+
+static uint64_t pop_until(struct merge *merge, uint64_t limit_ns, uint64_t *last_ns)
+{
+	uint64_t count = 0;
+
+	for (const struct merge_entry *entry;
+	     (entry = merge_peek(merge)) && entry->slot.time_ns <= limit_ns; count++) {
+		struct long_sample sample;
+
+		memcpy(&sample, merge_bytes(merge, entry), entry->slot.size);
+		assert_true(sample.start.time_ns >= *last_ns);
+		*last_ns = sample.start.time_ns;
+		for (size_t i = 0; i < (entry->slot.size - sizeof(sample.start)) / 8; i++)
+			assert_int_equal(sample.words[i], *last_ns + i);
+		merge_pop(merge);
+	}
+	return count;
+}
+
+/* Small rings wrap and fill, stamps are a little out of order, and the reader is often held up. */
+static void rings_merge_in_order_and_intact(void **state)
+{
+	AUTO_FREE struct merge *merge = calloc(1, sizeof(*merge));
+	struct synthetic_ring *rings[RINGS];
+	uint64_t written = 0, read = 0, last_ns = 0, spills = 0, seed = 1;
+
+	assert_non_null(merge);
+	merge->spill_limit = 8 * KIB;
+	for (int i = 0; i < RINGS; i++) {
+		struct ring ring;
+
+		rings[i] = synthetic_ring_create(4 * KIB, &ring);
+		assert_int_equal(merge_add_ring(merge, &ring), 0);
+	}
+	for (uint64_t now_ns = 100; now_ns < 100000; now_ns++) {
+		written += write_sample(rings[random_below(&seed, RINGS)],
+					now_ns - random_below(&seed, 10), random_below(&seed, 30));
+		if (random_below(&seed, 30))
+			continue;
+		assert_int_equal(merge_scan(merge, NULL), 0);
+		assert_int_equal(merge_sort(merge), 0);
+		if (random_below(&seed, 2))
+			read += pop_until(merge, now_ns - 10, &last_ns);
+		merge_release(merge);
+		if (merge_is_crowded(merge))
+			merge_spill(merge);
+		spills += merge->spilled > 0;
+		assert_true(merge->spilled <= merge->spill_limit);
+	}
+	assert_int_equal(merge_scan(merge, NULL) ?: merge_sort(merge), 0);
+	assert_int_equal(read + pop_until(merge, UINT64_MAX, &last_ns), written);
+	assert_true(spills > 0);
+	merge_deinit(merge);
+	for (int i = 0; i < RINGS; i++)
+		free(rings[i]);
+}
+
+static struct profd_end replay_last(struct recorder *recorder, uint64_t last_ns)
+{
+	struct replay *replay;
+	struct reader reader;
+	int result;
+
+	reader_init(&reader);
+	assert_int_equal(replay_create(recorder, last_ns, &reader.sink, &replay), 0);
+	do
+		result = replay_step(replay);
+	while (result > 0);
+	assert_int_equal(result, 0);
+	assert_int_equal(reader.counts[PROFD_EVENT_FEATURES], 1);
+	assert_int_equal(reader.counts[PROFD_EVENT_SAMPLE], reader.end.samples);
+	assert_int_equal(reader.lost, 0);
+	replay_destroy(replay);
+	reader_deinit(&reader);
+	return reader.end;
+}
+
+static void the_recorder_keeps_exactly_its_window(void **state)
+{
+	struct target target;
+	struct pipeline *pipeline = rig_create(&target, 256 * KIB);
+	struct recorder *recorder;
+	uint64_t seed = 2;
+
+	assert_int_equal(recorder_create(pipeline, &rig_features, 20 * NS_PER_S, MIB, &recorder),
+			 0);
+	for (uint64_t tick = 0; tick < 10000; tick++) {
+		rig_sample(pipeline, (10 * tick + 5) * NS_PER_MS, 10,
+			   1 + random_below(&seed, 3000));
+		pipeline_advance(pipeline, (10 * tick + 10) * NS_PER_MS);
+		assert_int_equal(recorder_advance(recorder), 0);
+	}
+	assert_int_equal(replay_last(recorder, 7 * NS_PER_S).samples, 700);
+	assert_int_equal(replay_last(recorder, 7 * NS_PER_S).time_ns, 7 * NS_PER_S);
+	assert_int_equal(replay_last(recorder, 60 * NS_PER_S).samples, 2000);
+	assert_int_equal(recorder_clear(recorder), 0);
+	assert_int_equal(replay_last(recorder, 60 * NS_PER_S).samples, 0);
+	recorder_destroy(recorder);
+	pipeline_destroy(pipeline);
+}
+
+UNIT_MAIN(cmocka_unit_test(rings_merge_in_order_and_intact),
+	  cmocka_unit_test(the_recorder_keeps_exactly_its_window))
