@@ -1,0 +1,125 @@
+"""Threads, descendants, execs and mappings are followed, and nothing is given to the wrong code."""
+
+import collections
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import Stream, wait_until
+
+STINT_NS = 150e6
+
+
+def start_stream(machine, pid, *options):
+    """Attaches, and returns once sampling has begun."""
+    profctl = machine.start("profctl", "attach", pid, "--format", "json", *options,
+                            stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    head = profctl.stdout.readline()
+    assert json.loads(head)["type"] == "Features"
+    return profctl, head
+
+
+def install_twins(machine):
+    """Two programs with different names for the code at one address."""
+    for name in ("red", "blue"):
+        shutil.copy(machine.workload("lifecycle.c", "-no-pie", f"-Dafter_exec=in_{name}"),
+                    machine.directory / name)
+
+
+def test_a_family_is_followed_through_rename_and_exec(anyone):
+    parent = anyone.start(anyone.workload("lifecycle.c"), "family",
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    parent.stdout.readline()
+    profctl, head = start_stream(anyone, parent.pid)
+    parent.stdin.write(b"\n")
+    stream = Stream(head + profctl.stdout.read())
+
+    def owners(function):
+        assert stream.weight(within=function) == pytest.approx(STINT_NS, rel=0.35)
+        return {(s.pid, s.tid == s.pid, s.thread) for s in stream.samples(within=function)}
+
+    child, = {e["pid"] for e in stream.of_type("ThreadStart")} - {parent.pid}
+    assert owners("in_parent") == {(parent.pid, True, "lifecycle")}
+    assert owners("in_renamed_thread") == {(parent.pid, False, "new name")}
+    assert owners("in_child") == owners("after_exec") == {(child, True, "lifecycle")}
+    assert [e["pid"] for e in stream.of_type("Command") if e["exec"]] == [child]
+    assert len(stream.of_type("ThreadStart")) == len(stream.of_type("ThreadEnd"))
+    assert stream.end["reason"] == "target-exited"
+    times = [event["time_ns"] for event in stream.events if "time_ns" in event]
+    assert times == sorted(times)
+
+
+def test_plugins_at_one_address_keep_their_own_names(anyone):
+    plugins = [anyone.workload("lifecycle.c", "-shared", "-fPIC", f"-DPLUGIN={name}_plugin")
+               for name in ("first", "second")]
+    stream = anyone.record("run", "-F", 4000, "--", anyone.workload("lifecycle.c"), "plugins",
+                           *plugins)
+
+    addresses = collections.defaultdict(set)
+    for line in stream.stdout.splitlines():
+        name, address = line.split()
+        addresses[name].add(address)
+    assert addresses["first_plugin"] & addresses["second_plugin"]
+    for name in ("first", "second"):
+        samples = stream.samples(within=f"{name}_plugin")
+        assert len(samples) > 200
+        assert [sample for sample in samples if f"use_{name}" not in sample.names] == []
+
+
+def test_a_fork_storm_misattributes_nothing(anyone):
+    install_twins(anyone)
+    stream = anyone.record("run", "-F", 4000, "--", anyone.workload("lifecycle.c"), "storm",
+                           "./red", "./blue", 300)
+
+    for name in ("red", "blue"):
+        samples = stream.samples(within=f"in_{name}")
+        assert len(samples) > 200
+        assert {sample.thread for sample in samples} == {name}
+    assert len(stream.of_type("ThreadEnd")) == 301
+    assert stream.whole_share() > 0.98
+
+
+def test_a_reused_pid_gets_its_new_program(root):
+    install_twins(root)
+    root.run("unshare", "-pf", "--mount-proc", "profctl", "run", "-o", "reused.profd", "--",
+             root.workload("lifecycle.c"), "as-pid-500", "./red", "./blue")
+    stream = root.read("reused.profd")
+
+    for name in ("red", "blue"):
+        assert {(s.pid, s.thread) for s in stream.samples(within=f"in_{name}")} == {(500, name)}
+
+
+def children_of(pid):
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children")
+            for child in path.read_text().split()]
+
+
+def cpu_ticks(pid):
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))
+
+
+def test_samples_that_overflow_the_ring_are_counted(anyone):
+    """The worker is stopped for a while, so that the kernel has nowhere to write."""
+    target = anyone.start(anyone.workload("lifecycle.c"), "execed", 60_000_000)
+    profctl, head = start_stream(anyone, target.pid, "-F", 10000)
+    broker, = children_of(profctl.pid)
+    worker, = (pid for pid in children_of(broker)
+               if Path(f"/proc/{pid}/comm").read_text() == "profd-worker\n")
+
+    os.kill(worker, signal.SIGSTOP)
+    start = cpu_ticks(target.pid)
+    wait_until(lambda: cpu_ticks(target.pid) > start + 200)
+    os.kill(worker, signal.SIGCONT)
+    target.kill()
+    stream = Stream(head + profctl.stdout.read())
+
+    end = stream.end
+    assert end["lost_samples"] > 0
+    assert sum(lost["count"] for lost in stream.of_type("Lost")
+               if lost["cause"] == "ring-full") == end["lost_samples"]
+    assert end["samples"] + end["lost_samples"] == pytest.approx(end["cpu_time_ns"] / 1e5, rel=0.1)
