@@ -17,6 +17,7 @@
 
 struct live_view;
 struct profile;
+struct selection;
 
 enum live_action {
 	LIVE_NOTHING,
@@ -36,6 +37,9 @@ bool live_view_available(void);
  */
 int live_view_create(struct profile *profile, bool growing, struct live_view **ret);
 void live_view_destroy(struct live_view *view);
+
+/* Narrows a view that is not growing to @selection, whose filters it borrows. */
+void live_view_select(struct live_view *view, const struct selection *selection);
 
 /* How long the caller may sleep before the next step; -1 for as long as no key comes. */
 int live_view_timeout_ms(const struct live_view *view);

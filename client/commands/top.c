@@ -1,0 +1,63 @@
+/* profctl top: browses a recording in the live view. */
+#include <poll.h>
+
+#include "client/commands/commands.h"
+#include "client/commands/usage.h"
+#include "client/profile/load.h"
+#include "client/profile/options.h"
+#include "client/views/live.h"
+#include "common/log.h"
+
+static const char help[] =
+	"Usage: profctl top [FILE] [OPTION...]\n"
+	"\n"
+	"Browses a recording in the terminal; without FILE, the newest. ? lists the keys.\n"
+	"To watch a running process, use 'profctl attach PID'.\n"
+	"\n";
+
+static int browse(struct profile *profile, const struct selection *selection)
+{
+	struct pollfd keys = { .fd = STDIN_FILENO, .events = POLLIN };
+	struct live_view *view = NULL;
+	int result = live_view_create(profile, false, &view);
+
+	if (!result)
+		live_view_select(view, selection);
+	while (!result && !(result = live_view_step(view)))
+		if (poll(&keys, 1, live_view_timeout_ms(view)) < 0 && errno != EINTR)
+			result = -errno;
+	live_view_destroy(view);
+	return result < 0 ? log_errno(result, "cannot show the recording") : 0;
+}
+
+int command_top(int argc, char **argv)
+{
+	static const struct option longs[] = {
+		{ "help", no_argument, NULL, 'h' },
+		SELECTION_OPTIONS,
+		{ 0 },
+	};
+	AUTO(selection_options_deinit) struct selection_options options = { 0 };
+	AUTO(profile_destroy_guard) struct profile *profile = NULL;
+	struct selection selection;
+
+	for (int option; (option = usage_next_option(argc, argv, ":h", longs, NULL)) != -1;) {
+		if (option == 'h') {
+			printf("%s%s", help, selection_help);
+			return EXIT_SUCCESS;
+		}
+		if (selection_options_parse(&options, option, optarg) <= 0)
+			return EXIT_USAGE;
+	}
+	if (argc - optind > 1)
+		return usage_error(argv[0], "give one recording, not %d", argc - optind);
+	if (!live_view_available()) {
+		log_message("top needs stdin and stdout to be a terminal of a known TERM; "
+			    "'profctl report' prints the same tables as text");
+		return EXIT_FAILURE;
+	}
+	if (profile_load(argv[optind], NULL, &profile) ||
+	    selection_options_resolve(&options, profile, &selection) || browse(profile, &selection))
+		return EXIT_FAILURE;
+	return EXIT_SUCCESS;
+}

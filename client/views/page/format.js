@@ -1,0 +1,63 @@
+// Quantities as people read them, in the same forms as profctl's tables.
+
+export const NS_PER_S = 1e9;
+
+const COUNT_FORMAT = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const RATE_FORMAT = new Intl.NumberFormat("en-US", { notation: "compact" });
+
+/** @param {number} count */
+export function formatCount(count) {
+  return COUNT_FORMAT.format(count);
+}
+
+/** @param {number} perSecond */
+export function formatRate(perSecond) {
+  return `${RATE_FORMAT.format(perSecond)}/s`;
+}
+
+/** @param {number} ns */
+export function formatDuration(ns) {
+  const units = ["ns", "us", "ms", "s"];
+  let value = ns;
+  let unit = 0;
+  for (; value >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
+  const decimals = unit === 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return `${value.toFixed(decimals)} ${units[unit]}`;
+}
+
+/**
+ * @param {number} weight
+ * @param {boolean} isTime
+ */
+export function formatWeight(weight, isTime) {
+  return isTime ? formatDuration(weight) : formatCount(weight);
+}
+
+/**
+ * Only all is "100%", and only none is "0%".
+ * @param {number} some
+ * @param {number} whole
+ */
+export function formatShare(some, whole) {
+  if (!some) return "0%";
+  if (some >= whole) return "100%";
+  const percent = (100 * some) / whole;
+  return percent < 0.05 ? "<0.1%" : `${Math.min(percent, 99.9).toFixed(1)}%`;
+}
+
+/**
+ * A time, exactly, as --from and --to take it.
+ * @param {number} ns
+ */
+export function formatSeconds(ns) {
+  return (ns / NS_PER_S).toFixed(9).replace(/\.?0+$/, "");
+}
+
+/**
+ * The least of 1, 2, 5, 10, 20... (or their tenths) that is no less than `value`.
+ * @param {number} value
+ */
+export function roundStep(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10);
+}

@@ -1,0 +1,237 @@
+// The samples of a report, and their sums. The rules are those of client/profile/selection.h:
+// a range excludes its end, a duration weighs its overlap with the range and counts where it ends,
+// a function matches anywhere on the stack, and a binary or a line only at its innermost frame.
+import { KERNEL_SLOT } from "./colours.js";
+import { CallTree } from "./tree.js";
+
+/**
+ * @typedef {"thread" | "binary" | "function" | "line" | "call"} Dimension
+ * @typedef {Record<Dimension, Set<number>>} Ticks
+ * @typedef {{from: number, to: number}} TimeRange
+ * @typedef {{from: number, step: number, count: number}} Steps
+ * @typedef {{name: string, label: string, context: string, binary?: number, kernel?: boolean}} Group
+ * @typedef {{name: string, isTime: boolean, isDuration: boolean, periodNs: number, size: number}} EventKind
+ * @typedef {EventKind & {times: Float64Array, weights: Float64Array, shapes: Uint32Array}} Track
+ * @typedef {{weights: Float64Array, counts: Float64Array}} Amounts by shape
+ * @typedef {{self: Float64Array, total?: Float64Array, whole: number}} Costs by group
+ *
+ * @typedef {object} ReportDescription
+ * @property {string} target
+ * @property {string} origin
+ * @property {string} notes
+ * @property {boolean} complete
+ * @property {boolean} filtered
+ * @property {number} noticeCount
+ * @property {{samples: number, wholeStacks: number, frames: number, namedFrames: number, lost: number}} totals
+ * @property {TimeRange} range
+ * @property {(TimeRange & {cause: string, count: number})[]} gaps
+ * @property {EventKind[]} events
+ * @property {number} event
+ * @property {Record<Dimension, Group[]>} groups
+ * @property {number} nodeCount
+ * @property {number} shapeCount
+ */
+
+/** @type {Dimension[]} */
+export const DIMENSIONS = ["thread", "binary", "function", "line", "call"];
+
+/**
+ * @template Value
+ * @param {(dimension: Dimension) => Value} make
+ */
+export function byDimension(make) {
+  const entries = DIMENSIONS.map((dimension) => [dimension, make(dimension)]);
+  return /** @type {Record<Dimension, Value>} */ (Object.fromEntries(entries));
+}
+
+/** @param {Dimension} dimension */
+export function dimensionBit(dimension) {
+  return 1 << DIMENSIONS.indexOf(dimension);
+}
+
+/**
+ * The indices of the weights that are not zero, heaviest first.
+ * @param {Float64Array} weights
+ */
+export function heaviestFirst(weights) {
+  const indices = [];
+  for (let i = 0; i < weights.length; i++) if (weights[i]) indices.push(i);
+  return indices.sort((a, b) => weights[b] - weights[a]);
+}
+
+/**
+ * @param {EventKind} event
+ * @param {import("./payload.js").Numbers} numbers
+ * @returns {Track}
+ */
+function readTrack(event, numbers) {
+  const [times, shapes, weights] = numbers.columns(event.size, 3);
+  for (let i = 1; i < times.length; i++) times[i] += times[i - 1];
+  return { ...event, times, weights, shapes: new Uint32Array(shapes) };
+}
+
+/** Samples that differ only in time and weight share a "shape", and most sums run over shapes. */
+export class Recording {
+  /**
+   * @param {ReportDescription} description
+   * @param {import("./payload.js").Numbers} numbers
+   */
+  constructor(description, numbers) {
+    this.groups = description.groups;
+    const [stepsToParent, functions] = numbers.columns(description.nodeCount, 2);
+    this.tree = new CallTree(stepsToParent, functions);
+    this.outermost = this.tree.outermostCalls(this.groups.function.length);
+
+    this.shapeCount = description.shapeCount;
+    const [nodes, thread, line, call, counts] =
+      numbers.columns(this.shapeCount, 5).map((column) => new Uint32Array(column));
+    const innermost = nodes.map((node) => this.tree.functions[node]);
+    const binary = innermost.map((id) => this.groups.function[id].binary ?? 0);
+    this.shapeNodes = nodes;
+    this.shapeSamples = counts;
+    this.shapeGroups = { thread, binary, function: innermost, line, call };
+    this.tracks = description.events.map((event) => readTrack(event, numbers));
+
+    const all = this.amounts(this.tracks[description.event], description.range);
+    this.colourSlots = byDimension((dimension) => this.rankForColours(dimension, all));
+  }
+
+  /**
+   * Colours go by rank in the whole recording, so that no selection changes them.
+   * @param {Dimension} dimension
+   * @param {Amounts} all
+   */
+  rankForColours(dimension, all) {
+    const groups = this.groups[dimension];
+    const { self } = this.costs(dimension, all, new Uint8Array(this.shapeCount));
+    const slots = new Uint32Array(groups.length);
+    let next = 0;
+    for (const id of heaviestFirst(self.map((weight) => weight + 1))) {
+      if (dimension === "binary" && next === KERNEL_SLOT) next++;
+      slots[id] = groups[id].kernel ? KERNEL_SLOT : next++;
+    }
+    return slots;
+  }
+
+  /**
+   * @param {Track} track
+   * @param {TimeRange} range
+   * @returns {Amounts}
+   */
+  amounts({ times, weights, shapes, isDuration }, { from, to }) {
+    const sums = new Float64Array(this.shapeCount);
+    const counts = new Float64Array(this.shapeCount);
+    for (let i = 0; i < times.length; i++) {
+      const time = times[i];
+      if (time < from) continue;
+      const shape = shapes[i];
+      if (time < to) counts[shape] += this.shapeSamples[shape];
+      if (isDuration) {
+        sums[shape] += Math.max(0, Math.min(time, to) - Math.max(time - weights[i], from));
+      } else if (time < to) {
+        sums[shape] += weights[i];
+      }
+    }
+    return { weights: sums, counts };
+  }
+
+  /**
+   * For each shape, a bit for each dimension whose ticks leave it out.
+   * @param {Ticks} ticks
+   */
+  misses(ticks) {
+    const misses = new Uint8Array(this.shapeCount);
+    for (const dimension of DIMENSIONS.filter((each) => ticks[each].size)) {
+      const ticked = new Uint8Array(this.groups[dimension].length);
+      for (const id of ticks[dimension]) ticked[id] = 1;
+      const [passes, keys] = dimension === "function"
+        ? [this.tree.within(ticked), this.shapeNodes]
+        : [ticked, this.shapeGroups[dimension]];
+      const bit = dimensionBit(dimension);
+      for (let shape = 0; shape < keys.length; shape++) if (!passes[keys[shape]]) misses[shape] |= bit;
+    }
+    return misses;
+  }
+
+  /**
+   * Sums `values` by key, over the shapes that miss in no dimension but the `ignored` ones.
+   * @param {Float64Array} values
+   * @param {Uint32Array} keys
+   * @param {number} keyCount
+   * @param {Uint8Array} misses
+   * @param {number} ignored
+   */
+  sumBy(values, keys, keyCount, misses, ignored) {
+    const sums = new Float64Array(keyCount);
+    for (let shape = 0; shape < keys.length; shape++) {
+      if (!(misses[shape] & ~ignored)) sums[keys[shape]] += values[shape];
+    }
+    return sums;
+  }
+
+  /**
+   * @param {Float64Array} values by shape
+   * @param {Uint8Array} misses
+   */
+  nodeTotals(values, misses, ignored = 0) {
+    return this.tree.accumulate(this.sumBy(values, this.shapeNodes, this.tree.size, misses, ignored));
+  }
+
+  /**
+   * A table ignores its own ticks, so that more of its rows can be ticked.
+   * @param {Dimension} dimension
+   * @param {Amounts} amounts
+   * @param {Uint8Array} misses
+   * @returns {Costs}
+   */
+  costs(dimension, { weights }, misses) {
+    const size = this.groups[dimension].length;
+    const own = dimensionBit(dimension);
+    const self = this.sumBy(weights, this.shapeGroups[dimension], size, misses, own);
+    const whole = self.reduce((sum, weight) => sum + weight, 0);
+    if (dimension !== "function") return { self, whole };
+
+    const total = new Float64Array(size);
+    const nodeTotals = this.nodeTotals(weights, misses, own);
+    for (let node = 1; node < nodeTotals.length; node++) {
+      if (this.outermost[node]) total[this.tree.functions[node]] += nodeTotals[node];
+    }
+    return { self, total, whole };
+  }
+
+  /**
+   * The weight in each step of time, for each series.
+   * @param {Track} track
+   * @param {Steps} steps
+   * @param {Int8Array} seriesOfShape negative to leave a shape out
+   * @param {number} seriesCount
+   */
+  load({ times, weights, shapes, isDuration }, { from, step, count }, seriesOfShape, seriesCount) {
+    const blank = () => Array.from({ length: seriesCount }, () => new Float64Array(count + 1));
+    const loads = blank();
+    // Long waits would cost a pass over the chart each, so only their edges are noted.
+    const edges = blank();
+    const span = step * count;
+    for (let i = 0; i < times.length; i++) {
+      const series = seriesOfShape[shapes[i]];
+      const end = times[i] - from;
+      if (series < 0 || end < 0) continue;
+      if (!isDuration) {
+        if (end < span) loads[series][Math.floor(end / step)] += weights[i];
+        continue;
+      }
+      const start = Math.min(Math.max(end - weights[i], 0), span);
+      const stop = Math.min(end, span);
+      const first = Math.floor(start / step);
+      const last = Math.floor(stop / step);
+      edges[series][first] += step;
+      edges[series][last] -= step;
+      loads[series][first] -= start - first * step;
+      loads[series][last] += stop - last * step;
+    }
+    return loads.map((partial, series) => {
+      let covered = 0;
+      return partial.subarray(0, count).map((weight, i) => weight + (covered += edges[series][i]));
+    });
+  }
+}

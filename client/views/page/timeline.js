@@ -1,0 +1,280 @@
+// The chart of load over time, its lanes, and the range that is selected on it.
+import { themeColour } from "./colours.js";
+import { freshPen, hideTooltip, showTooltip, swatch } from "./dom.js";
+import { NS_PER_S, formatCount, formatRate, formatSeconds, roundStep } from "./format.js";
+
+/**
+ * @typedef {import("./recording.js").TimeRange} TimeRange
+ * @typedef {import("./recording.js").Steps} Steps
+ * @typedef {{name: string, colour: string, weights: Float64Array}} Series
+ *
+ * @typedef {object} Chart
+ * @property {TimeRange} view
+ * @property {Steps} steps
+ * @property {boolean} isTime
+ * @property {Series[]} series from the bottom up
+ * @property {Series[]} lanes all weigh time
+ * @property {(TimeRange & {cause: string, count: number})[]} gaps
+ */
+
+const GUTTER = 76;
+const PLOT_TOP = 8;
+const PLOT_BOTTOM = 148;
+const LANES_TOP = PLOT_BOTTOM + 22;
+const LANE_HEIGHT = 16;
+const STEP_PIXELS = 3;
+const TICK_PIXELS = 80;
+const DRAG_PIXELS = 3;
+/** In shorter steps, the beat of the sampling clock would show as a pattern in the load. */
+const MIN_PERIODS_PER_STEP = 10;
+
+export class Timeline {
+  /**
+   * @param {HTMLCanvasElement} canvas
+   * @param {(range: TimeRange | null) => void} onSelect
+   */
+  constructor(canvas, onSelect) {
+    this.canvas = canvas;
+    this.onSelect = onSelect;
+    /** @type {Chart} */
+    this.chart = {
+      view: { from: 0, to: 1 }, steps: { from: 0, step: 1, count: 0 },
+      isTime: true, series: [], lanes: [], gaps: [],
+    };
+    /** @type {TimeRange | null} */
+    this.range = null;
+    /** @type {{x: number, anchor: number} | null} */
+    this.drag = null;
+    canvas.addEventListener("pointerdown", (event) => this.press(event));
+    canvas.addEventListener("pointermove", (event) => this.move(event));
+    canvas.addEventListener("lostpointercapture", () => { this.drag = null; });
+    canvas.addEventListener("pointerleave", hideTooltip);
+    canvas.addEventListener("keydown", (event) => this.key(event));
+  }
+
+  get plotWidth() {
+    return Math.max(this.canvas.clientWidth - GUTTER, 1);
+  }
+
+  get height() {
+    return LANES_TOP + (this.chart.lanes.length + 1) * LANE_HEIGHT;
+  }
+
+  /**
+   * @param {TimeRange} view
+   * @param {number} periodNs between samples, or 0
+   * @returns {Steps}
+   */
+  stepsFor(view, periodNs) {
+    const span = view.to - view.from;
+    const finest = Math.min(0.99 * periodNs * MIN_PERIODS_PER_STEP, span / 20);
+    const step = roundStep(Math.max((span * STEP_PIXELS) / this.plotWidth, finest, 1));
+    const count = Math.max(1, Math.round(span / step));
+    // Stretched to fill the view, since a sliver at the end would show a false load.
+    return { from: view.from, step: Math.ceil(span / count), count };
+  }
+
+  /** @param {number} time */
+  xOf(time) {
+    const { from, to } = this.chart.view;
+    return GUTTER + this.plotWidth * Math.min(Math.max((time - from) / (to - from), 0), 1);
+  }
+
+  /**
+   * The time at `x`, rounded so that it is short to write.
+   * @param {number} x
+   */
+  timeAt(x) {
+    const { from, to } = this.chart.view;
+    const perPixel = (to - from) / this.plotWidth;
+    const grain = 10 ** Math.max(0, Math.floor(Math.log10(2 * perPixel)));
+    const time = Math.round((from + (x - GUTTER) * perPixel) / grain) * grain;
+    return Math.min(Math.max(time, from), to);
+  }
+
+  /** @param {PointerEvent} event */
+  press(event) {
+    if (event.button) return;
+    this.canvas.setPointerCapture(event.pointerId);
+    const x = event.offsetX;
+    const { from, to } = this.range ?? { from: NaN, to: NaN };
+    /** @param {number} edge */
+    const grabs = (edge) => Math.abs(this.xOf(edge) - x) <= 2 * DRAG_PIXELS;
+    this.drag = { x, anchor: grabs(from) ? to : grabs(to) ? from : this.timeAt(x) };
+    if (!grabs(from) && !grabs(to)) this.onSelect(null);
+  }
+
+  /** @param {PointerEvent} event */
+  move(event) {
+    hideTooltip();
+    if (!this.drag) {
+      if (event.offsetX >= GUTTER) showTooltip(event, this.describe(event.offsetX));
+    } else if (this.range || Math.abs(event.offsetX - this.drag.x) > DRAG_PIXELS) {
+      const ends = [this.drag.anchor, this.timeAt(event.offsetX)];
+      if (ends[0] !== ends[1]) this.onSelect({ from: Math.min(...ends), to: Math.max(...ends) });
+    }
+  }
+
+  /** @param {KeyboardEvent} event */
+  key(event) {
+    if (event.key === "Escape") this.onSelect(null);
+    const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!direction) return;
+    event.preventDefault();
+
+    const { view } = this.chart;
+    const stride = roundStep(Math.max((view.to - view.from) / 50, 1));
+    if (!this.range) {
+      this.onSelect({ from: view.from, to: Math.min(view.from + 5 * stride, view.to) });
+      return;
+    }
+    const { from, to } = this.range;
+    const shift = Math.min(Math.max(direction * stride, view.from - from), view.to - to);
+    if (!event.shiftKey) this.onSelect({ from: from + shift, to: to + shift });
+    else this.onSelect({ from, to: Math.min(Math.max(to + direction * stride, from + stride), view.to) });
+  }
+
+  /**
+   * @param {number} weight in one step
+   * @param {boolean} isTime
+   */
+  formatLoad(weight, isTime) {
+    const load = weight / this.chart.steps.step;
+    return isTime ? `${Number((100 * load).toPrecision(3))}%` : formatRate(load * NS_PER_S);
+  }
+
+  /** @param {number} x */
+  describe(x) {
+    const { steps, series, lanes, gaps, isTime } = this.chart;
+    const time = this.timeAt(x);
+    const index = Math.min(Math.floor((time - steps.from) / steps.step), steps.count - 1);
+    const from = steps.from + index * steps.step;
+    /** @type {(all: Series[], inTime: boolean) => (Node | string)[][]} */
+    const lines = (all, inTime) => all.filter(({ weights }) => weights[index] > 0).map(
+      ({ name, colour, weights }) => [swatch(colour), `${this.formatLoad(weights[index], inTime)} ${name}`]);
+    const losses = gaps.filter((gap) => gap.to >= from && gap.from < from + steps.step).slice(0, 3);
+    return [
+      [`${formatSeconds(time)} s`],
+      ...lines(series, isTime).reverse(),
+      ...lines(lanes, true),
+      ...losses.map((gap) => [swatch(themeColour("bad")), `${formatCount(gap.count)} lost: ${gap.cause}`]),
+    ];
+  }
+
+  draw() {
+    const pen = freshPen(this.canvas, this.height);
+    this.drawLoad(pen);
+    this.drawTimes(pen);
+    this.drawLanes(pen);
+    if (this.range) this.drawRange(pen, this.range);
+  }
+
+  /**
+   * The left edge and the width of a step, in whole pixels so that no seams show.
+   * @param {number} index
+   */
+  column(index) {
+    const { from, step } = this.chart.steps;
+    const left = Math.round(this.xOf(from + index * step));
+    return [left, Math.round(this.xOf(from + (index + 1) * step)) - left];
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  drawLoad(pen) {
+    const { steps, series, isTime } = this.chart;
+    const tops = new Float64Array(steps.count);
+    for (const { weights } of series) weights.forEach((weight, i) => { tops[i] += weight; });
+    const unit = isTime ? steps.step : steps.step / NS_PER_S;
+    const peak = Math.max(0, ...tops) || unit;
+    /** @param {number} weight */
+    const yOf = (weight) => PLOT_BOTTOM - ((PLOT_BOTTOM - PLOT_TOP) * weight) / peak;
+
+    const gridStep = roundStep(peak / unit / 5.5) * unit;
+    pen.textAlign = "right";
+    for (let weight = 0; weight <= peak * 1.001; weight += gridStep) {
+      pen.fillStyle = themeColour("line");
+      pen.fillRect(GUTTER, Math.round(yOf(weight)), this.plotWidth, 1);
+      pen.fillStyle = themeColour("muted");
+      pen.fillText(this.formatLoad(weight, isTime), GUTTER - 8, yOf(weight));
+    }
+    for (const { colour, weights } of [...series].reverse()) {
+      pen.fillStyle = colour;
+      weights.forEach((weight, i) => {
+        const [left, width] = this.column(i);
+        if (weight) pen.fillRect(left, yOf(tops[i]), width, PLOT_BOTTOM - yOf(tops[i]));
+        tops[i] -= weight;
+      });
+    }
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  drawTimes(pen) {
+    const { from, to } = this.chart.view;
+    const tick = roundStep(Math.max(((to - from) * TICK_PIXELS) / this.plotWidth, 1));
+    pen.textAlign = "left";
+    pen.fillStyle = themeColour("muted");
+    for (let time = Math.ceil(from / tick) * tick; time < to; time += tick) {
+      const x = Math.round(this.xOf(time));
+      const label = `${formatSeconds(time)} s`;
+      pen.fillRect(x, PLOT_BOTTOM, 1, 5);
+      if (x + 3 + pen.measureText(label).width < GUTTER + this.plotWidth) {
+        pen.fillText(label, x + 3, PLOT_BOTTOM + 11);
+      }
+    }
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  drawLanes(pen) {
+    const { lanes, gaps, view } = this.chart;
+    const height = LANE_HEIGHT - 3;
+    /** @type {(index: number, name: string, colour: string) => number} */
+    const beginLane = (index, name, colour) => {
+      const top = LANES_TOP + index * LANE_HEIGHT;
+      pen.fillStyle = themeColour("page");
+      pen.fillRect(GUTTER, top, this.plotWidth, height);
+      pen.fillStyle = themeColour("muted");
+      pen.fillText(name, GUTTER - 8, top + height / 2);
+      pen.fillStyle = colour;
+      return top;
+    };
+    pen.textAlign = "right";
+    lanes.forEach(({ name, colour, weights }, index) => {
+      const bottom = beginLane(index, name, colour) + height;
+      const peak = Math.max(...weights);
+      weights.forEach((weight, i) => {
+        const [left, width] = this.column(i);
+        if (weight > 0) pen.fillRect(left, bottom, width, -Math.max(1, (height * weight) / peak));
+      });
+    });
+    const top = beginLane(lanes.length, "lost data", themeColour("bad"));
+    for (const { from, to } of gaps.filter((gap) => gap.to >= view.from && gap.from <= view.to)) {
+      pen.fillRect(this.xOf(from) - 1, top, this.xOf(to) - this.xOf(from) + 2, height);
+    }
+    if (!gaps.length) {
+      pen.textAlign = "left";
+      pen.fillStyle = themeColour("muted");
+      pen.fillText("none", GUTTER + 4, top + height / 2);
+    }
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} pen
+   * @param {TimeRange} range
+   */
+  drawRange(pen, range) {
+    const left = Math.round(this.xOf(range.from));
+    const right = Math.round(this.xOf(range.to));
+    pen.fillStyle = themeColour("card");
+    pen.globalAlpha = 0.62;
+    pen.fillRect(GUTTER, 0, left - GUTTER, this.height);
+    pen.fillRect(right, 0, GUTTER + this.plotWidth - right, this.height);
+    pen.globalAlpha = 1;
+    pen.fillStyle = themeColour("text");
+    for (const x of [left, right - 1]) {
+      pen.fillRect(x, 0, 1, this.height);
+      pen.beginPath();
+      pen.roundRect(x - 2, PLOT_BOTTOM / 2 - 11, 5, 22, 3);
+      pen.fill();
+    }
+  }
+}

@@ -1,0 +1,165 @@
+#include "client/views/sample_pack.h"
+
+struct shape {
+	uint32_t node;
+	uint32_t thread;
+	uint32_t line;
+	uint32_t call;
+	uint32_t count;
+};
+
+struct packer {
+	struct sample_pack *pack;
+	const struct profile *profile;
+	id_vector frames;
+	id_vector stack_nodes; /* 0 until a stack is met */
+	struct map children;   /* nodes, by parent and function */
+	struct interner shapes;
+};
+
+static void packer_deinit(struct packer *packer)
+{
+	vector_deinit(&packer->frames);
+	vector_deinit(&packer->stack_nodes);
+	map_deinit(&packer->children);
+	interner_deinit(&packer->shapes);
+}
+
+static int number_group(struct sample_pack *pack, struct group group, uint32_t *ret)
+{
+	struct catalog *catalog = &pack->catalogs[group.dimension];
+
+	if (!map_get(&catalog->numbers, group.key) &&
+	    (vector_push(&catalog->groups, group) ||
+	     map_set(&catalog->numbers, group.key, catalog->groups.count)))
+		return -ENOMEM;
+	*ret = sample_pack_number(pack, group);
+	return 0;
+}
+
+static uint32_t add_node(struct sample_pack *pack, uint32_t parent, uint32_t function)
+{
+	buffer_put_varint(&pack->nodes, pack->node_count - parent);
+	buffer_put_varint(&pack->nodes, function);
+	return pack->node_count++;
+}
+
+/* Moves *@node to its child for the function of @frame. */
+static int descend(struct packer *packer, uint32_t frame, uint32_t *node)
+{
+	const struct profile *profile = packer->profile;
+	uint32_t function, binary;
+
+	if (number_group(packer->pack, group_of_frame(profile, DIMENSION_FUNCTION, frame),
+			 &function))
+		return -ENOMEM;
+	uint64_t key = (uint64_t)*node << 32 | function;
+	uint32_t known = (uint32_t)map_get(&packer->children, key);
+
+	if (known) {
+		*node = known;
+		return 0;
+	}
+	if (number_group(packer->pack, group_of_frame(profile, DIMENSION_BINARY, frame), &binary))
+		return -ENOMEM;
+	*node = add_node(packer->pack, *node, function);
+	return map_set(&packer->children, key, *node);
+}
+
+static int find_node(struct packer *packer, uint32_t stack, uint32_t *ret)
+{
+	uint32_t *node = &packer->stack_nodes.items[stack];
+	int error = 0;
+
+	if (!*node) {
+		error = profile_stack_frames(packer->profile, stack, &packer->frames);
+		for (size_t i = packer->frames.count; i > 0 && !error; i--)
+			error = descend(packer, packer->frames.items[i - 1], node);
+	}
+	*ret = *node;
+	return error;
+}
+
+static int find_shape(struct packer *packer, const struct profile_sample *sample, uint32_t count,
+		      uint32_t *ret)
+{
+	const struct profile *profile = packer->profile;
+	struct sample_pack *pack = packer->pack;
+	struct shape shape = { .count = count };
+	uint32_t id;
+
+	if (find_node(packer, sample->stack, &shape.node) ||
+	    number_group(pack, group_of_sample(profile, DIMENSION_THREAD, sample), &shape.thread) ||
+	    number_group(pack, group_of_sample(profile, DIMENSION_LINE, sample), &shape.line) ||
+	    number_group(pack, group_of_sample(profile, DIMENSION_CALL, sample), &shape.call) ||
+	    interner_add(&packer->shapes, &shape, sizeof(shape), &id) < 0)
+		return -ENOMEM;
+
+	if (id > pack->shape_count) {
+		pack->shape_count = id;
+		buffer_put_varint(&pack->shapes, shape.node);
+		buffer_put_varint(&pack->shapes, shape.thread);
+		buffer_put_varint(&pack->shapes, shape.line);
+		buffer_put_varint(&pack->shapes, shape.call);
+		buffer_put_varint(&pack->shapes, shape.count);
+	}
+	*ret = id - 1;
+	return 0;
+}
+
+static int add_sample(struct packer *packer, const struct profile_sample *sample,
+		      struct amount taken, uint64_t to_ns)
+{
+	struct track *track = &packer->pack->tracks.items[sample->event];
+	/* A duration that outlasts the range is cut off there. */
+	uint64_t time_ns = to_ns ? MIN(sample->time_ns, to_ns) : sample->time_ns;
+	uint32_t shape;
+	int error = find_shape(packer, sample, (uint32_t)taken.count, &shape);
+
+	if (error)
+		return error;
+	buffer_put_varint(&track->records, time_ns - track->last_time_ns);
+	buffer_put_varint(&track->records, shape);
+	buffer_put_varint(&track->records, taken.weight);
+	track->last_time_ns = time_ns;
+	track->size++;
+	return buffer_status(&track->records);
+}
+
+int sample_pack_fill(struct sample_pack *pack, const struct profile *profile,
+		     const struct selection *selection)
+{
+	AUTO(packer_deinit) struct packer packer = { .pack = pack, .profile = profile };
+	AUTO(selector_destroy_guard) struct selector *selector = NULL;
+	int error = selector_create(profile, selection, &selector);
+
+	if (error)
+		return error;
+	if (vector_resize(&pack->tracks, profile->events.count) ||
+	    vector_resize(&packer.stack_nodes, interner_count(&profile->stacks) + 1))
+		return -ENOMEM;
+
+	add_node(pack, 0, 0);
+	vector_for_each(sample, &profile->samples) {
+		struct amount taken;
+
+		if (selector_take(selector, sample, &taken))
+			error = add_sample(&packer, sample, taken, selection->to_ns);
+		if (error)
+			return error;
+	}
+	return pack->nodes.failed || pack->shapes.failed ? -ENOMEM : 0;
+}
+
+void sample_pack_deinit(struct sample_pack *pack)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(pack->catalogs); i++) {
+		vector_deinit(&pack->catalogs[i].groups);
+		map_deinit(&pack->catalogs[i].numbers);
+	}
+	buffer_deinit(&pack->nodes);
+	buffer_deinit(&pack->shapes);
+	vector_for_each(track, &pack->tracks)
+		buffer_deinit(&track->records);
+	vector_deinit(&pack->tracks);
+}

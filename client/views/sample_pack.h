@@ -1,0 +1,44 @@
+/*
+ * The selected samples of a profile, in the form that page/recording.js reads.
+ *
+ * Stacks become the nodes of one call tree of functions. Samples that differ only in time and
+ * weight share a "shape". Groups, nodes and shapes are numbered from 0 as they are met, so the page
+ * holds no name that the selection left out.
+ */
+#pragma once
+
+#include "client/profile/selection.h"
+
+/* The groups of one dimension. */
+struct catalog {
+	VECTOR(struct group) groups;
+	struct map numbers; /* by key, plus 1 */
+};
+
+/* The samples of one event: varints of the time since the previous one, the shape and the weight.
+ */
+struct track {
+	struct buffer records;
+	size_t size;
+	uint64_t last_time_ns;
+};
+
+struct sample_pack {
+	struct catalog catalogs[DIMENSION_COUNT];
+	struct buffer nodes; /* varints: how far back the parent is, and the function */
+	uint32_t node_count;
+	struct buffer shapes; /* varints: node, thread, line, call, and count of samples */
+	uint32_t shape_count;
+	VECTOR(struct track) tracks; /* by event */
+};
+
+/* Zero-initialise @pack, and release it even after a failure. */
+int sample_pack_fill(struct sample_pack *pack, const struct profile *profile,
+		     const struct selection *selection);
+void sample_pack_deinit(struct sample_pack *pack);
+
+/* The number of a group that is in the pack, such as the binary of one of its functions. */
+static inline uint32_t sample_pack_number(const struct sample_pack *pack, struct group group)
+{
+	return (uint32_t)map_get(&pack->catalogs[group.dimension].numbers, group.key) - 1;
+}

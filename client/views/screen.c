@@ -1,0 +1,380 @@
+#include "client/views/screen.h"
+
+#include "client/profile/names.h"
+
+enum {
+	ROW_TITLE,
+	ROW_QUALITY,
+	ROW_LOAD,
+	ROW_LOAD_BOTTOM,
+	ROW_TABS,
+	ROW_TRAIL,
+	ROW_HEADINGS,
+	ROW_ENTRIES,
+};
+
+#define LOAD_LABEL_WIDTH 14
+#define LEVELS_PER_ROW 8
+#define SHARE_WIDTH 7
+#define WEIGHT_WIDTH 11
+#define MAX_CONTEXT_WIDTH 36
+
+/* Writes along one row. */
+struct pen {
+	const struct terminal *terminal;
+	int y;
+	int x;
+};
+
+static struct pen pen_at(const struct screen *screen, int y)
+{
+	return (struct pen){ &screen->terminal, y, 1 };
+}
+
+static void pen_put(struct pen *pen, enum style style, const char *text)
+{
+	pen->x = terminal_put(pen->terminal, pen->y, pen->x, COLS, style, text);
+}
+
+static PRINTF_LIKE(3) void pen_printf(struct pen *pen, enum style style, const char *format, ...)
+{
+	char text[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	pen_put(pen, style, text);
+}
+
+/* Fills @width columns, and shortens @text if it must. */
+static void pen_cell(struct pen *pen, enum style style, const char *text, int width)
+{
+	AUTO_BUFFER struct buffer cell = { 0 };
+
+	if (width <= 0)
+		return;
+	cell_put_padded(&cell, text, (size_t)width);
+	pen_put(pen, style, buffer_string(&cell));
+}
+
+int screen_table_rows(void)
+{
+	return MAX(LINES - ROW_ENTRIES - 1, 1);
+}
+
+size_t screen_load_steps(void)
+{
+	return (size_t)MAX(COLS - LOAD_LABEL_WIDTH - 2, 1);
+}
+
+static void draw_title(const struct screen *screen, const struct browser *browser)
+{
+	const struct summary *summary = &browser->profile->summary;
+	struct quantity length =
+		format_duration(browser->end_ns - MIN(summary->start_ns, browser->end_ns));
+	struct pen pen = pen_at(screen, ROW_TITLE);
+	const char *state = "cut short";
+	enum style style = STYLE_ALARM;
+
+	if (screen->paused) {
+		state = "paused";
+		style = STYLE_WARM;
+	} else if (summary->ended ? summary->totals.reason != PROFD_END_FAILED : screen->growing) {
+		state = summary->ended ? "complete" : "live";
+		style = STYLE_GOOD;
+	}
+	pen_cell(&pen, STYLE_STRONG, summary->features.target ? summary->features.target : "profd",
+		 COLS - (int)(strlen(state) + cell_width(length.text)) - 6);
+	pen_printf(&pen, STYLE_PLAIN, " %s · ", length.text);
+	pen_put(&pen, style, state);
+}
+
+static void draw_quality(const struct screen *screen, const struct browser *browser)
+{
+	const struct profd_end *totals = &browser->totals;
+	size_t notices = browser->profile->summary.notices.count;
+	struct pen pen = pen_at(screen, ROW_QUALITY);
+
+	pen_printf(&pen, STYLE_FAINT, "%s samples · ", format_count(totals->samples).text);
+	if (totals->samples)
+		pen_printf(&pen, STYLE_FAINT, "%s whole stacks · %s named · ",
+			   format_share(totals->whole_stacks, totals->samples).text,
+			   format_share(totals->named_frames, totals->frames).text);
+	pen_printf(&pen, totals->lost_samples ? STYLE_ALARM : STYLE_FAINT, "%s lost",
+		   format_count(totals->lost_samples).text);
+	if (notices)
+		pen_printf(&pen, STYLE_WARM, " · %zu to note (?)", notices);
+}
+
+static void draw_load(const struct screen *screen, const struct browser *browser)
+{
+	static const char *const bars[] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
+	struct pen upper = pen_at(screen, ROW_LOAD);
+	struct pen lower = pen_at(screen, ROW_LOAD_BOTTOM);
+	uint64_t peak = 0;
+
+	vector_for_each(weight, &browser->load)
+		peak = MAX(peak, *weight);
+	if (!peak)
+		return;
+	vector_for_each(weight, &browser->load) {
+		int level = (int)(2.0 * LEVELS_PER_ROW * (double)*weight / (double)peak + 0.5);
+
+		pen_put(&upper, STYLE_ACCENT, bars[MAX(level - LEVELS_PER_ROW, 0)]);
+		pen_put(&lower, STYLE_ACCENT, bars[MIN(MAX(level, *weight > 0), LEVELS_PER_ROW)]);
+	}
+
+	double rate = (double)peak / (double)browser->load_step_ns;
+
+	pen_put(&upper, STYLE_FAINT, " peak load");
+	if (event_weighs_time(browser_event(browser)))
+		pen_printf(&lower, STYLE_PLAIN, " %.*f%%", rate < 0.1, 100 * rate);
+	else if (rate < 1)
+		pen_printf(&lower, STYLE_PLAIN, " %s/s",
+			   format_count((uint64_t)(rate * NS_PER_S)).text);
+	else
+		pen_printf(&lower, STYLE_PLAIN, " %.1f G/s", rate);
+}
+
+static void draw_tabs(const struct screen *screen, const struct browser *browser)
+{
+	struct pen pen = pen_at(screen, ROW_TABS);
+
+	for (int listing = 0; listing < LISTING_COUNT; listing++) {
+		bool chosen = listing == (int)browser_step(browser)->listing;
+
+		if (browser_offers(browser, listing))
+			pen_printf(&pen, chosen ? STYLE_INVERSE : STYLE_PLAIN, " %d %s ",
+				   listing + 1, listing_kinds[listing].title);
+	}
+}
+
+static void draw_trail(const struct screen *screen, const struct browser *browser)
+{
+	const struct profile_event *event = browser_event(browser);
+	AUTO_BUFFER struct buffer trail = { 0 };
+	struct pen pen = pen_at(screen, ROW_TRAIL);
+
+	if (!event->name)
+		return;
+	pen_put(&pen, STYLE_ACCENT, profile_text(browser->profile, event->name));
+	pen_printf(&pen, STYLE_PLAIN, " %s",
+		   format_weight(browser->selected.weight, event_weighs_time(event)).text);
+	if (browser->recent_only)
+		pen_printf(&pen, STYLE_FAINT, " in the last %d s",
+			   (int)(BROWSER_RECENT_NS / NS_PER_S));
+	if (browser->base.filter_count || browser->base.from_ns || browser->base.to_ns)
+		pen_put(&pen, STYLE_FAINT, " selected");
+	for (size_t i = 1; i < browser->trail.count; i++)
+		buffer_printf(&trail, " › %s", browser->trail.items[i].label);
+	pen_cell(&pen, STYLE_STRONG, buffer_string(&trail), COLS - pen.x - 1);
+}
+
+/* Which columns a listing has. */
+struct columns {
+	bool self;
+	bool total;
+	bool weight_is_total;
+	int context_width;
+};
+
+static struct columns choose_columns(const struct browser *browser)
+{
+	const struct listing_kind *kind = &listing_kinds[browser_step(browser)->listing];
+	struct columns columns = { .self = kind->shape == QUERY_GROUPS };
+
+	columns.total = dimension_is_of_frames(kind->dimension);
+	columns.weight_is_total = !columns.self || browser->by_total;
+	if (columns.total && kind->dimension != DIMENSION_BINARY)
+		columns.context_width = MIN(COLS / 4, MAX_CONTEXT_WIDTH);
+	return columns;
+}
+
+static void draw_headings(const struct screen *screen, const struct browser *browser,
+			  const struct columns *columns)
+{
+	const struct step *step = browser_step(browser);
+	struct pen pen = pen_at(screen, ROW_HEADINGS);
+
+	if (columns->self)
+		pen_printf(&pen, columns->weight_is_total ? STYLE_FAINT : STYLE_STRONG, "%*s",
+			   SHARE_WIDTH, columns->total ? "Self" : "Share");
+	if (columns->total)
+		pen_printf(&pen, columns->weight_is_total ? STYLE_STRONG : STYLE_FAINT, "%*s",
+			   SHARE_WIDTH, "Total");
+	pen_printf(&pen, STYLE_FAINT, "%*s  %s", WEIGHT_WIDTH + 1,
+		   event_weighs_time(browser_event(browser)) ? "Time" : "Count",
+		   listing_kinds[step->listing].heading);
+	if (*step->search)
+		pen_printf(&pen, STYLE_WARM, " /%s", step->search);
+}
+
+static enum style heat_style(uint64_t weight, uint64_t whole)
+{
+	if (weight > whole / 10)
+		return STYLE_ALARM;
+	return weight > whole / 50 ? STYLE_WARM : STYLE_PLAIN;
+}
+
+static void draw_entry(struct pen pen, const struct browser *browser, const struct columns *columns,
+		       const struct entry *entry)
+{
+	uint64_t whole = browser->selected.weight;
+	uint64_t weight = columns->weight_is_total ? entry->total : entry->self;
+	enum style heat = heat_style(weight, whole);
+
+	if (columns->self)
+		pen_printf(&pen, columns->weight_is_total ? STYLE_PLAIN : heat, "%*s", SHARE_WIDTH,
+			   format_share(entry->self, whole).text);
+	if (columns->total)
+		pen_printf(&pen, columns->weight_is_total ? heat : STYLE_PLAIN, "%*s", SHARE_WIDTH,
+			   format_share(entry->total, whole).text);
+	pen_printf(&pen, STYLE_FAINT, " %*s  ", WEIGHT_WIDTH,
+		   format_weight(weight, event_weighs_time(browser_event(browser))).text);
+	pen_cell(&pen, entry->kind == ENTRY_REST ? STYLE_FAINT : STYLE_PLAIN,
+		 interner_text(&browser->texts, entry->label),
+		 COLS - pen.x - columns->context_width - 1);
+	pen.x++;
+	pen_cell(&pen, STYLE_FAINT, interner_text(&browser->texts, entry->context),
+		 columns->context_width - 1);
+	if (entry == browser_entry(browser)) {
+		mvaddch(pen.y, 0, '>');
+		mvchgat(pen.y, 0, -1, A_REVERSE, 0, NULL);
+	}
+}
+
+static const char *explain_emptiness(const struct screen *screen, const struct browser *browser)
+{
+	if (browser->selected.weight)
+		return "Nothing calls it: it is the outermost frame.";
+	if (browser->trail.count > 1)
+		return "No samples here. Left goes back.";
+	if (!browser->totals.samples)
+		return screen->growing ? "No samples yet." : "The recording has no samples.";
+	if (browser->recent_only)
+		return "No recent samples of this event. w shows all, and e the next event.";
+	return "No samples of this event. e shows the next one.";
+}
+
+static void draw_entries(const struct screen *screen, struct browser *browser)
+{
+	struct columns columns = choose_columns(browser);
+	struct step *step = browser_step(browser);
+	size_t rows = (size_t)screen_table_rows();
+	size_t count = browser->entries.count;
+
+	step->first_visible = MIN(step->first_visible, MIN(step->cursor, count - MIN(rows, count)));
+	if (step->cursor >= step->first_visible + rows)
+		step->first_visible = step->cursor - rows + 1;
+
+	draw_headings(screen, browser, &columns);
+	for (size_t row = 0; row < MIN(rows, count); row++)
+		draw_entry(pen_at(screen, ROW_ENTRIES + (int)row), browser, &columns,
+			   &browser->entries.items[step->first_visible + row]);
+	if (!count)
+		terminal_put(&screen->terminal, ROW_ENTRIES + 1, 3, COLS, STYLE_PLAIN,
+			     explain_emptiness(screen, browser));
+}
+
+static void draw_help(const struct screen *screen, const struct browser *browser)
+{
+	static const struct {
+		const char *keys, *meaning;
+		bool needs_growth;
+	} lines[] = {
+		{ "Up Down j k", "move; PgUp, PgDn, Home and End go further" },
+		{ "Enter Right", "drill down: thread or binary, function, callees, lines" },
+		{ "Left Esc", "go back" },
+		{ "c", "the callers of this function" },
+		{ "Tab 1-7", "another table of the same samples" },
+		{ "/", "search this table" },
+		{ "t", "sort by self or by total" },
+		{ "e", "the next event" },
+		{ "w", "the last seconds, or all since the start", true },
+		{ "p r s", "pause or resume; reset; save the recording so far", true },
+		{ "q", "quit" },
+	};
+	int y = ROW_LOAD + 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
+		if (lines[i].needs_growth && !screen->growing)
+			continue;
+		struct pen pen = pen_at(screen, y++);
+
+		pen_printf(&pen, STYLE_ACCENT, "%12s  ", lines[i].keys);
+		pen_put(&pen, STYLE_PLAIN, lines[i].meaning);
+	}
+	y++;
+	vector_for_each(notice, &browser->profile->summary.notices) {
+		size_t width = (size_t)MAX(COLS - 2, 1);
+		char line[256];
+
+		for (const char *rest = notice->message; *rest && y < LINES - 1;) {
+			size_t size = strnlen(rest, MIN(width, sizeof(line) - 1));
+			const char *space = rest[size] ? memrchr(rest, ' ', size) : NULL;
+
+			size = space ? (size_t)(space - rest) + 1 : size;
+			snprintf(line, sizeof(line), "%.*s", (int)size, rest);
+			terminal_put(&screen->terminal, y++, 1, COLS, STYLE_WARM, line);
+			rest += size;
+		}
+	}
+}
+
+static void draw_footer(const struct screen *screen, const struct browser *browser)
+{
+	const struct {
+		const char *key, *meaning;
+		bool shown;
+	} hints[] = {
+		{ "q", "quit", true },
+		{ "?", "help", true },
+		{ "Enter", "drill", true },
+		{ "Left", "back", browser->trail.count > 1 },
+		{ "c", "callers", true },
+		{ "/", "search", true },
+		{ "e", "event", browser->profile->events.count > 2 },
+		{ "p", screen->paused ? "resume" : "pause", screen->growing },
+		{ "s", "save", screen->growing },
+		{ "r", "reset", screen->growing },
+	};
+	struct pen pen = pen_at(screen, LINES - 1);
+
+	move(pen.y, 0);
+	clrtoeol();
+	if (screen->mode == SCREEN_SEARCH) {
+		pen_printf(&pen, STYLE_PLAIN, "/%s", browser_step(browser)->search);
+		pen_put(&pen, STYLE_INVERSE, " ");
+	} else if (screen->mode == SCREEN_HELP) {
+		pen_put(&pen, STYLE_FAINT, "Any key returns.");
+	} else if (screen->message) {
+		pen_cell(&pen, STYLE_WARM, screen->message, COLS - 2);
+	} else {
+		for (size_t i = 0; i < ARRAY_SIZE(hints); i++) {
+			int width = (int)(strlen(hints[i].key) + 1 + strlen(hints[i].meaning));
+
+			if (!hints[i].shown || pen.x + width > COLS)
+				continue;
+			pen_put(&pen, STYLE_ACCENT, hints[i].key);
+			pen_printf(&pen, STYLE_FAINT, " %s  ", hints[i].meaning);
+		}
+	}
+}
+
+void screen_draw(const struct screen *screen, struct browser *browser)
+{
+	erase();
+	draw_title(screen, browser);
+	draw_quality(screen, browser);
+	if (screen->mode == SCREEN_HELP) {
+		draw_help(screen, browser);
+	} else {
+		draw_load(screen, browser);
+		draw_tabs(screen, browser);
+		draw_trail(screen, browser);
+		draw_entries(screen, browser);
+	}
+	draw_footer(screen, browser);
+	refresh();
+}
