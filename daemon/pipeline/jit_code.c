@@ -245,8 +245,9 @@ uint32_t jit_code_locate(struct jit_code *jit, uint64_t address)
 		read_names(jit);
 
 	bool named = jit->symbols && jit_symbols_find(jit->symbols, address, time_ns, &found);
-	uint64_t index = map_get(&jit->by_address, address);
-	struct jit_address *entry = index ? &jit->addresses.items[index - 1] : NULL;
+	size_t index = map_get(&jit->by_address, address) - 1;
+	struct jit_address *entry =
+		index < jit->addresses.count ? &jit->addresses.items[index] : NULL;
 
 	if (!entry || (named ? entry->serial != found.serial : !entry->waiting))
 		return add_address(jit, address, named ? &found : NULL);

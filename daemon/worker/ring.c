@@ -61,7 +61,6 @@ int ring_map(int fd, enum worker_ring_kind kind, uint64_t size, struct ring *ret
 		ring_unmap(&ring);
 		return error;
 	}
-	ring.scanned = *ring.tail;
 	*ret = ring;
 	return 0;
 }

@@ -28,6 +28,7 @@ struct ring_slot {
 	bool is_sample;
 };
 
+/* Nothing may have been read from the ring yet. */
 int ring_map(int fd, enum worker_ring_kind kind, uint64_t size, struct ring *ret);
 void ring_unmap(struct ring *ring);
 
