@@ -1,0 +1,115 @@
+/*
+ * The kernel's types, with only the fields that we read. libbpf finds their offsets at load time,
+ * which takes about a millisecond for each type. A suffix after "___" marks another version's form.
+ */
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+#include <stdbool.h>
+
+/* These need the types above. */
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define PF_IO_WORKER 0x00000010
+#define PF_KTHREAD 0x00200000
+#define TASK_RUNNING 0
+#define TASK_DEAD 0x80
+#define DUMPABLE_MASK 3
+#define DUMPABLE_BY_OWNER 1
+
+struct kernel_id {
+	__u32 val;
+};
+
+struct upid {
+	int nr;
+	void *ns;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct user_namespace {
+	struct user_namespace *parent;
+	int level;
+	struct kernel_id owner;
+};
+
+struct cred {
+	struct kernel_id uid, gid, suid, sgid, euid, egid;
+	struct {
+		__u64 val;
+	} cap_permitted;
+	struct user_namespace *user_ns;
+};
+
+struct mm_struct {
+	unsigned long start_stack;
+	unsigned long flags;
+};
+
+struct mm_struct___bitmap {
+	struct {
+		unsigned long __mm_flags[1];
+	} flags;
+};
+
+enum task_dumpable {
+	TASK_DUMPABLE_OFF,
+};
+
+struct task_exec_state {
+	enum task_dumpable dumpable;
+};
+
+struct vm_area_struct {
+	unsigned long vm_start;
+	unsigned long vm_end;
+	struct file *vm_file;
+};
+
+struct task_struct {
+	unsigned int __state;
+	unsigned int flags;
+	void *stack;
+	int exit_state;
+	int pid;
+	struct mm_struct *mm;
+	struct task_exec_state *exec_state;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	const struct cred *real_cred;
+	unsigned long sas_ss_sp;
+	unsigned long sas_ss_size;
+	__u64 self_exec_id;
+	struct {
+#ifdef __TARGET_ARCH_x86
+		unsigned long fsbase;
+#else
+		struct {
+			unsigned long tp_value;
+		} uw;
+#endif
+	} thread;
+};
+
+struct irqaction {
+	const char *name;
+};
+
+#pragma clang attribute pop
+
+/* The context of a task iterator, whose layout is fixed. */
+struct task_iteration {
+	void *meta;
+	struct task_struct *task;
+};
+
+/* The compiler must not fold a bound check into a form that the verifier cannot follow. */
+#define opaque(variable) asm volatile("" : "+r"(variable))

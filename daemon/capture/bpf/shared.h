@@ -1,0 +1,85 @@
+/* What the BPF programs and their loader (probes.c) both know. */
+#pragma once
+
+#include <linux/types.h>
+#include <stdbool.h>
+
+#define PROBE_MAX_COUNTERS 4
+#define PROBE_MAX_TRACEPOINTS 32
+#define PROBE_MAX_CPUS 1024
+
+struct probe_tracepoint {
+	__u64 period;
+	__u16 attribute;
+	__u16 id;
+	__u16 fixed_bytes;    /* of its record, without strings and other arrays of varying size */
+	__u16 locator_offset; /* of the field that locates the last such array, or 0 */
+	bool locator_is_relative;
+};
+
+/* Fixed before loading, so that the verifier drops what a session does not use. */
+struct probe_settings {
+	__u64 wakeup_bytes;
+	__u64 cpus[PROBE_MAX_CPUS / 64];
+	__u32 uid;
+	__u32 gid;
+	__u16 clock_attribute;
+	__u16 counter_attributes[PROBE_MAX_COUNTERS];
+	__u16 off_cpu_attribute;
+	__u16 syscall_attribute;
+	__u16 hardirq_attribute;
+	__u16 softirq_attribute;
+	bool whole_system;
+	bool by_cgroup;
+	bool by_cpu;
+	bool any_process;
+	bool kernel_frames;
+	struct probe_tracepoint tracepoints[PROBE_MAX_TRACEPOINTS];
+};
+
+struct probe_state {
+	__u64 pid_namespace; /* the broker's */
+	__u32 pid_level;
+	bool running;
+	/* Written from every CPU, so kept off the cache line above. */
+	__u64 last_wakeup_ns __attribute__((aligned(64)));
+	__u64 lost_records;
+	__u64 lost_tasks;
+	__u64 tracepoint_hits[PROBE_MAX_TRACEPOINTS];
+};
+
+enum member_state {
+	MEMBER_UNWATCHED, /* on a CPU, or it left one unseen */
+	MEMBER_BLOCKED,
+	MEMBER_RUNNABLE,
+};
+
+struct address_range {
+	__u64 start;
+	__u64 end;
+};
+
+/* Kept in task storage for each thread of the session. */
+struct member {
+	__u32 pid; /* in the broker's namespace; 0 while it is only a seed */
+	__u32 tid;
+	bool waits_for_exec;
+	bool seeded; /* the loader named this process */
+	__u8 state;
+	__u32 exec_id; /* differs from the task's while it is inside exec */
+	struct address_range own_stack;    /* as far as it is known */
+	struct address_range last_mapping; /* that held the stack pointer */
+	__u64 syscall_start_ns;
+	__s64 syscall_number;
+};
+
+/* The kernel detaches perf events from a process whose exec makes it undumpable. */
+struct detached_process {
+	__u64 boot_time_ns;
+	__u64 pid;
+};
+
+_Static_assert(sizeof(struct probe_settings) == 936, "shared with BPF");
+_Static_assert(sizeof(struct probe_state) == 384, "shared with BPF");
+_Static_assert(sizeof(struct member) == 64, "shared with BPF");
+_Static_assert(sizeof(struct detached_process) == 16, "shared with BPF");

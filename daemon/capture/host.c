@@ -1,0 +1,154 @@
+#include "daemon/capture/host.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <linux/capability.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+
+#include "common/cleanup.h"
+
+/* The kernel gives its first user namespace this inode number. */
+#define INITIAL_USER_NAMESPACE 0xEFFFFFFDU
+
+int read_text_at(int directory_fd, const char *path, char *text, size_t size)
+{
+	AUTO_CLOSE int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+
+	text[0] = '\0';
+	if (length < 0)
+		return -errno;
+	text[length - (length && text[length - 1] == '\n')] = '\0';
+	return 0;
+}
+
+static long read_number(const char *path, long fallback)
+{
+	char text[32];
+
+	return read_text_at(AT_FDCWD, path, text, sizeof(text)) ? fallback : strtol(text, NULL, 10);
+}
+
+static int parse_cpu(const char **text)
+{
+	char *end;
+
+	*text += strspn(*text, " ");
+	if (!isdigit((unsigned char)**text))
+		return -EINVAL;
+
+	unsigned long cpu = strtoul(*text, &end, 10);
+
+	*text = end + strspn(end, " ");
+	return cpu < CPU_SETSIZE ? (int)cpu : -EINVAL;
+}
+
+int cpu_list_parse(const char *text, cpu_set_t *ret)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	for (;; text++) {
+		int first = parse_cpu(&text), last = first;
+
+		if (*text == '-') {
+			text++;
+			last = parse_cpu(&text);
+		}
+		if (first < 0 || last < first || (*text && *text != ','))
+			return -EINVAL;
+		for (int cpu = first; cpu <= last; cpu++)
+			CPU_SET(cpu, &set);
+		if (!*text)
+			break;
+	}
+	*ret = set;
+	return 0;
+}
+
+static int read_cpu_list(const char *path, cpu_set_t *ret)
+{
+	char text[4096];
+
+	return read_text_at(AT_FDCWD, path, text, sizeof(text)) ?: cpu_list_parse(text, ret);
+}
+
+/* Capabilities inside a container's user namespace count for nothing with perf. */
+static bool is_privileged(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct stat space;
+
+	if (syscall(SYS_capget, &header, sets) ||
+	    (!stat("/proc/self/ns/user", &space) && space.st_ino != INITIAL_USER_NAMESPACE))
+		return false;
+	return sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN) ||
+	       sets[CAP_TO_INDEX(CAP_PERFMON)].effective & CAP_TO_MASK(CAP_PERFMON);
+}
+
+int host_inspect(struct host *ret)
+{
+	struct utsname system;
+
+	uname(&system);
+	*ret = (struct host){
+		.privileged = is_privileged(),
+		.counts_losses = strtol(system.release, NULL, 10) >= 6,
+		.paranoid = (int)read_number("/proc/sys/kernel/perf_event_paranoid", 2),
+		.max_rate_hz = read_number("/proc/sys/kernel/perf_event_max_sample_rate", 100000),
+	};
+	return read_cpu_list("/sys/devices/system/cpu/present", &ret->cpus);
+}
+
+size_t host_core_kinds(struct core_kind ret[MAX_CORE_KINDS])
+{
+	glob_t found;
+	size_t count = 0;
+
+	/* Units outside the cores have a "cpumask" instead. */
+	if (glob("/sys/bus/event_source/devices/*/cpus", 0, NULL, &found))
+		return 0;
+	for (size_t i = 0; i < found.gl_pathc && count < MAX_CORE_KINDS; i++) {
+		char *path = found.gl_pathv[i];
+
+		if (read_cpu_list(path, &ret[count].cpus))
+			continue;
+		memcpy(strrchr(path, '/'), "/type", sizeof("/type"));
+		ret[count++].type = (uint32_t)read_number(path, PERF_TYPE_RAW);
+	}
+	globfree(&found);
+	return count > 1 ? count : 0;
+}
+
+int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd)
+{
+	struct perf_event_attr sized = *attr;
+
+	sized.size = sizeof(sized);
+
+	long fd = syscall(SYS_perf_event_open, &sized, cgroup_fd >= 0 ? cgroup_fd : tid, cpu, -1,
+			  PERF_FLAG_FD_CLOEXEC | (cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0));
+
+	return fd < 0 ? -errno : (int)fd;
+}
+
+int perf_try(const struct host *host, uint32_t type, uint64_t config)
+{
+	struct perf_event_attr attr = {
+		.type = type,
+		.config = config,
+		.disabled = true,
+		.exclude_kernel = !host_samples_kernel(host),
+	};
+	AUTO_CLOSE int fd = perf_open(&attr, 0, -1, -1);
+
+	return fd < 0 ? fd : 0;
+}

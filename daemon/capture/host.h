@@ -1,0 +1,57 @@
+/* What this machine and our own privileges allow, and the system calls that everything here uses. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define MAX_CORE_KINDS 4
+
+/* The performance monitoring unit of one kind of core. */
+struct core_kind {
+	uint32_t type;
+	cpu_set_t cpus;
+};
+
+struct host {
+	bool privileged; /* perf_event_paranoid does not bind us */
+	bool counts_losses;
+	int paranoid;
+	uint64_t max_rate_hz;
+	cpu_set_t cpus; /* present, though perhaps offline */
+};
+
+int host_inspect(struct host *ret);
+
+static inline bool host_samples_kernel(const struct host *host)
+{
+	return host->privileged || host->paranoid <= 1;
+}
+
+/* How many kinds of core a hybrid CPU has; 0 for any other. */
+size_t host_core_kinds(struct core_kind ret[MAX_CORE_KINDS]);
+
+/* Returns the descriptor. With a @cgroup_fd, @tid is ignored. */
+int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd);
+
+/* Whether the kernel would count this event for us: 0 or the error. */
+int perf_try(const struct host *host, uint32_t type, uint64_t config);
+
+/* Reads a small file of /proc or /sys as a string, without its last newline. */
+int read_text_at(int directory_fd, const char *path, char *text, size_t size);
+
+/* As in "0,2-3". */
+int cpu_list_parse(const char *text, cpu_set_t *ret);
+
+#define cpu_for_each(cpu, set)                      \
+	for (int cpu = cpu_next(set, 0); (cpu) >= 0; (cpu) = cpu_next(set, (cpu) + 1))
+
+static inline int cpu_next(const cpu_set_t *set, int first)
+{
+	for (int cpu = first; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, set))
+			return cpu;
+	return -1;
+}

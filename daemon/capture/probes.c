@@ -1,0 +1,375 @@
+#include "daemon/capture/probes.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <sys/pidfd.h>
+
+#include "daemon/capture/refusal.h"
+
+/* Generated, and needs the shared structures first. */
+#include "daemon/capture/programs.skel.h"
+
+#define MAX_SCANS 8
+
+_Static_assert(PROBE_MAX_COUNTERS == CAPTURE_MAX_COUNTERS, "a program for each counter");
+_Static_assert(PROBE_MAX_TRACEPOINTS == MAX_EVENTS, "every event may be a tracepoint");
+_Static_assert(sizeof(cpu_set_t) * 8 == PROBE_MAX_CPUS, "the set is copied as it is");
+
+struct probes {
+	struct programs *programs;
+	VECTOR(int) links;
+	uint8_t slots[MAX_MEASURES + 1]; /* by attribute: which counter or tracepoint it is */
+};
+
+DEFINE_GUARD(struct probes *, probes_destroy)
+DEFINE_GUARD(struct bpf_link *, bpf_link__destroy)
+
+static struct bpf_program *counter_program(const struct programs *programs, size_t slot)
+{
+	struct bpf_program *const all[] = {
+		programs->progs.sample_counter0,
+		programs->progs.sample_counter1,
+		programs->progs.sample_counter2,
+		programs->progs.sample_counter3,
+	};
+
+	return all[slot];
+}
+
+static void want(struct bpf_program *program)
+{
+	bpf_program__set_autoload(program, true);
+}
+
+static void select_durations(struct programs *programs, const struct worker_attribute *attribute)
+{
+	struct probe_settings *settings = &programs->rodata->settings;
+
+	if (attribute->kind == PROFD_ATTRIBUTE_OFF_CPU) {
+		settings->off_cpu_attribute = attribute->id;
+		want(programs->progs.follow_switch);
+		want(programs->progs.follow_wakeup);
+		want(programs->progs.report_blocked);
+	} else if (attribute->kind == PROFD_ATTRIBUTE_SYSCALL) {
+		settings->syscall_attribute = attribute->id;
+		want(programs->progs.enter_syscall);
+		want(programs->progs.exit_syscall);
+	} else if (attribute->kind == PROFD_ATTRIBUTE_SOFTIRQ) {
+		settings->softirq_attribute = attribute->id;
+		want(programs->progs.enter_softirq);
+		want(programs->progs.exit_softirq);
+	} else if (attribute->kind == PROFD_ATTRIBUTE_HARDIRQ) {
+		settings->hardirq_attribute = attribute->id;
+		want(programs->progs.enter_handler);
+		want(programs->progs.exit_handler);
+#ifdef __x86_64__
+		want(programs->progs.enter_vector);
+		want(programs->progs.exit_vector);
+#endif
+	}
+}
+
+static void select_programs(struct probes *probes, const struct plan *plan)
+{
+	struct programs *programs = probes->programs;
+	struct probe_settings *settings = &programs->rodata->settings;
+	struct bpf_program *program;
+	size_t counters = 0, tracepoints = 0;
+
+	bpf_object__for_each_program(program, programs->obj)
+		bpf_program__set_autoload(program, false);
+	want(programs->progs.admit_threads);
+	want(programs->progs.follow_fork);
+	want(programs->progs.follow_exec);
+	plan_for_each(measure, plan) {
+		const struct worker_attribute *attribute = &measure->attribute;
+
+		if (attribute->kind == PROFD_ATTRIBUTE_CLOCK) {
+			settings->clock_attribute = attribute->id;
+			want(programs->progs.sample_clock);
+		} else if (attribute->kind == PROFD_ATTRIBUTE_COUNTER) {
+			settings->counter_attributes[counters] = attribute->id;
+			want(counter_program(programs, counters));
+			probes->slots[attribute->id] = counters++;
+		} else if (attribute->kind == PROFD_ATTRIBUTE_TRACEPOINT) {
+			settings->tracepoints[tracepoints] = measure->layout;
+			settings->tracepoints[tracepoints].attribute = attribute->id;
+			settings->tracepoints[tracepoints].period = attribute->period;
+			want(programs->progs.sample_tracepoint);
+			probes->slots[attribute->id] = tracepoints++;
+		} else {
+			select_durations(programs, attribute);
+		}
+	}
+}
+
+static void describe_session(struct probe_settings *settings, const struct plan *plan,
+			     const struct capture_spec *spec)
+{
+	memcpy(settings->cpus, &plan->cpus, sizeof(settings->cpus));
+	settings->uid = spec->rights.uid;
+	settings->gid = spec->rights.gid;
+	settings->whole_system = !spec->target_count;
+	settings->by_cgroup = spec->cgroup_fd >= 0;
+	settings->by_cpu = spec->cpus;
+	settings->any_process = spec->rights.any_process;
+	settings->kernel_frames = spec->rights.kernel && !spec->user_only;
+}
+
+int probes_create(const struct plan *plan, const struct capture_spec *spec, size_t ring_bytes,
+		  struct probes **ret)
+{
+	AUTO(probes_destroy_guard) struct probes *probes = calloc(1, sizeof(*probes));
+
+	if (!probes)
+		return -ENOMEM;
+	/* A failure is reported in our own words. The verifier's are for developers. */
+	if (!getenv("PROFD_DEBUG_BPF"))
+		libbpf_set_print(NULL);
+	probes->programs = programs__open();
+	if (!probes->programs)
+		return -errno;
+
+	struct programs *programs = probes->programs;
+
+	select_programs(probes, plan);
+	describe_session(&programs->rodata->settings, plan, spec);
+	programs->rodata->settings.wakeup_bytes = ring_bytes / 4;
+
+	int error = bpf_map__set_max_entries(programs->maps.ring, ring_bytes)
+			    ?: programs__load(programs);
+
+	if (!error && spec->cgroup_fd >= 0)
+		error = bpf_map_update_elem(bpf_map__fd(programs->maps.cgroups), &(int){ 0 },
+					    &spec->cgroup_fd, BPF_ANY);
+	if (!error)
+		*ret = take_ptr(probes);
+	return error;
+}
+
+void probes_destroy(struct probes *probes)
+{
+	if (!probes)
+		return;
+	vector_for_each(link, &probes->links)
+		close(*link);
+	vector_deinit(&probes->links);
+	programs__destroy(probes->programs);
+	free(probes);
+}
+
+int probes_try(void)
+{
+	AUTO_FREE struct plan *plan = calloc(1, sizeof(*plan));
+	AUTO(probes_destroy_guard) struct probes *probes = NULL;
+	struct capture_spec spec = { .cgroup_fd = -1 };
+
+	if (!plan)
+		return -ENOMEM;
+	plan->measures[plan->count++].attribute.kind = PROFD_ATTRIBUTE_CLOCK;
+	return probes_create(plan, &spec, (size_t)getpagesize(), &probes);
+}
+
+static int keep_link(struct probes *probes, int link)
+{
+	if (link < 0)
+		return link;
+	if (!vector_push(&probes->links, link))
+		return 0;
+	close(link);
+	return -ENOMEM;
+}
+
+/* A program that names its tracepoint in its section takes NULL. */
+static int attach_raw(struct probes *probes, const struct bpf_program *program,
+		      const char *tracepoint)
+{
+	if (!bpf_program__autoload(program))
+		return 0;
+	return keep_link(probes, bpf_raw_tracepoint_open(tracepoint, bpf_program__fd(program)));
+}
+
+static int attach_vectors(struct probes *probes)
+{
+	static const char *const vectors[][2] = {
+		{ "local_timer_entry", "local_timer_exit" },
+		{ "reschedule_entry", "reschedule_exit" },
+		{ "call_function_entry", "call_function_exit" },
+		{ "call_function_single_entry", "call_function_single_exit" },
+	};
+	int error = 0;
+
+	for (size_t i = 0; !error && i < ARRAY_SIZE(vectors); i++)
+		error = attach_raw(probes, probes->programs->progs.enter_vector, vectors[i][0])
+				?: attach_raw(probes, probes->programs->progs.exit_vector,
+					      vectors[i][1]);
+	return error;
+}
+
+/* The program sees every hit on the machine, whichever task the event is opened on. */
+static int attach_tracepoint(struct probes *probes, const struct measure *measure,
+			     const struct host *host, struct failure *failure)
+{
+	const struct worker_attribute *attribute = &measure->attribute;
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_TRACEPOINT,
+		.config = attribute->perf_config,
+		.sample_period = 1,
+		.disabled = true,
+	};
+	LIBBPF_OPTS(bpf_link_create_opts, options,
+		    .perf_event.bpf_cookie = probes->slots[attribute->id]);
+	int program = bpf_program__fd(probes->programs->progs.sample_tracepoint);
+	AUTO_CLOSE int event = perf_open(&attr, getpid(), -1, -1);
+	int link = event < 0 ? event : bpf_link_create(program, event, BPF_PERF_EVENT, &options);
+
+	if (link == -EEXIST)
+		return failure_set(failure, PROFD_ERROR_INVALID_PARAMS,
+				   "tracepoint '%s' is given twice; leave one out", attribute->name);
+	if (link < 0)
+		return refuse_event(failure, host, link, attribute->name, attr.type, 0);
+	return keep_link(probes, link);
+}
+
+/* Runs an iterator over every task. Ours write nothing to it. */
+static int iterate(const struct bpf_program *program)
+{
+	AUTO(bpf_link__destroy_guard)
+	struct bpf_link *link = bpf_program__attach_iter(program, NULL);
+
+	if (!link)
+		return -errno;
+
+	AUTO_CLOSE int iterator = bpf_iter_create(bpf_link__fd(link));
+	char byte;
+
+	if (iterator < 0)
+		return iterator;
+	while (read(iterator, &byte, sizeof(byte)) < 0)
+		if (errno != EAGAIN && errno != EINTR)
+			return -errno;
+	return 0;
+}
+
+int probes_attach(struct probes *probes, const struct plan *plan, const struct host *host,
+		  struct failure *failure)
+{
+	const struct programs *programs = probes->programs;
+	/* Each entry comes before its exit, so that no exit meets a stale start. */
+	const struct bpf_program *const tracers[] = {
+		programs->progs.follow_exec,   programs->progs.follow_fork,
+		programs->progs.follow_switch, programs->progs.follow_wakeup,
+		programs->progs.enter_syscall, programs->progs.exit_syscall,
+		programs->progs.enter_handler, programs->progs.exit_handler,
+		programs->progs.enter_softirq, programs->progs.exit_softirq,
+	};
+	/* The first pass learns our pid namespace, which following a fork needs. */
+	int error = iterate(programs->progs.admit_threads) ?: attach_vectors(probes);
+
+	for (size_t i = 0; !error && i < ARRAY_SIZE(tracers); i++)
+		error = attach_raw(probes, tracers[i], NULL);
+	plan_for_each(measure, plan)
+		if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
+			error = attach_tracepoint(probes, measure, host, failure);
+	return error;
+}
+
+static int seed(struct probes *probes, const struct capture_spec *spec, pid_t pid)
+{
+	int members = bpf_map__fd(probes->programs->maps.members), pidfd = -1;
+	struct member member = { .waits_for_exec = spec->on_exec };
+
+	for (size_t i = 0; i < spec->target_count; i++)
+		if (spec->targets[i].pid == pid)
+			pidfd = spec->targets[i].pidfd;
+
+	AUTO_CLOSE int opened = pidfd < 0 ? pidfd_open(pid, 0) : -1;
+
+	if (pidfd < 0 && opened < 0)
+		return errno == EMFILE || errno == ENFILE ? -errno : 0;
+	pidfd = MAX(pidfd, opened);
+
+	/* A process that is a member already keeps what is known about it. */
+	if (!bpf_map_lookup_elem(members, &pidfd, &member) && spec->cgroup_fd < 0)
+		return 0;
+	member.seeded = true;
+
+	int error = bpf_map_update_elem(members, &pidfd, &member, BPF_ANY);
+
+	return error == -ENOENT ? 0 : error;
+}
+
+int probes_admit(struct probes *probes, const struct capture_spec *spec, struct roster *roster)
+{
+	bool needs_seeds = spec->target_count || spec->cgroup_fd >= 0;
+	size_t seeded = 0;
+
+	/* From its seeding on, the kernel follows a process's forks. A scan finds earlier ones. */
+	for (int scan = 0; needs_seeds && scan < MAX_SCANS; scan++) {
+		int result = 0;
+
+		while (!result && seeded < roster->processes.count)
+			result = seed(probes, spec, roster->processes.items[seeded++].pid);
+		result = result ?: roster_scan(roster);
+		if (result < 0)
+			return result;
+		if (seeded == roster->processes.count)
+			break;
+	}
+	return iterate(probes->programs->progs.admit_threads);
+}
+
+int probes_run(struct probes *probes, bool running)
+{
+	const struct bpf_program *report_blocked = probes->programs->progs.report_blocked;
+
+	__atomic_store_n(&probes->programs->bss->state.running, running, __ATOMIC_SEQ_CST);
+	return running && bpf_program__autoload(report_blocked) ? iterate(report_blocked) : 0;
+}
+
+int probes_program_fd(const struct probes *probes, const struct measure *measure)
+{
+	if (measure->attribute.kind == PROFD_ATTRIBUTE_CLOCK)
+		return bpf_program__fd(probes->programs->progs.sample_clock);
+	return bpf_program__fd(
+		counter_program(probes->programs, probes->slots[measure->attribute.id]));
+}
+
+int probes_ring_fd(const struct probes *probes)
+{
+	return bpf_map__fd(probes->programs->maps.ring);
+}
+
+size_t probes_descriptors(const struct probes *probes)
+{
+	const struct bpf_object_skeleton *skeleton = probes->programs->skeleton;
+	struct bpf_program *program;
+	size_t count = probes->links.count + skeleton->map_cnt + 1; /* and the type information */
+
+	bpf_object__for_each_program(program, probes->programs->obj)
+		count += bpf_program__autoload(program);
+	return count;
+}
+
+uint64_t probes_lost_records(const struct probes *probes)
+{
+	return __atomic_load_n(&probes->programs->bss->state.lost_records, __ATOMIC_RELAXED);
+}
+
+uint64_t probes_lost_tasks(const struct probes *probes)
+{
+	return __atomic_load_n(&probes->programs->bss->state.lost_tasks, __ATOMIC_RELAXED);
+}
+
+uint64_t probes_tracepoint_hits(const struct probes *probes, const struct measure *measure)
+{
+	const __u64 *hits = probes->programs->bss->state.tracepoint_hits;
+
+	return __atomic_load_n(&hits[probes->slots[measure->attribute.id]], __ATOMIC_RELAXED);
+}
+
+bool probes_next_detached(struct probes *probes, struct detached_process *ret)
+{
+	return !bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->programs->maps.detached), NULL,
+					       ret);
+}

@@ -1,0 +1,40 @@
+/* The BPF programs of one session (bpf/programs.bpf.c): loading, attaching and steering them. */
+#pragma once
+
+#include "daemon/capture/plan.h"
+#include "daemon/capture/roster.h"
+
+struct probes;
+
+/*
+ * Loads the programs that @plan needs, without attaching them. Touches nothing but its arguments,
+ * which it only reads, so it may run beside the opening of perf events.
+ */
+int probes_create(const struct plan *plan, const struct capture_spec *spec, size_t ring_bytes,
+		  struct probes **ret);
+void probes_destroy(struct probes *probes);
+
+/* Loads a session's basic programs and drops them again: 0 or why they will not load. */
+int probes_try(void);
+
+/* Attaches all but the programs of perf events. They stay silent until probes_run(). */
+int probes_attach(struct probes *probes, const struct plan *plan, const struct host *host,
+		  struct failure *failure);
+
+/* Makes members of the processes in @roster, which it scans until none is missed. */
+int probes_admit(struct probes *probes, const struct capture_spec *spec, struct roster *roster);
+
+/* Starting also reports the threads that are blocked, if the session follows waiting. */
+int probes_run(struct probes *probes, bool running);
+
+/* The program for the clock's or a counter's events. */
+int probes_program_fd(const struct probes *probes, const struct measure *measure);
+int probes_ring_fd(const struct probes *probes);
+size_t probes_descriptors(const struct probes *probes);
+
+uint64_t probes_lost_records(const struct probes *probes);
+uint64_t probes_lost_tasks(const struct probes *probes);
+uint64_t probes_tracepoint_hits(const struct probes *probes, const struct measure *measure);
+
+/* Takes the next process whose perf events a privileged exec has removed. */
+bool probes_next_detached(struct probes *probes, struct detached_process *ret);

@@ -1,0 +1,16 @@
+/* Turns the kernel's bare error numbers into the real cause and its remedy. */
+#pragma once
+
+#include "daemon/capture/host.h"
+#include "daemon/failure.h"
+
+#define REMEDY_PRIVILEGES "run as root, or install the profd service"
+#define REMEDY_KERNEL_RIGHT "run as root, or use the profd service as a member of the group profd"
+#define REMEDY_BPF "it needs Linux 6.1 or later with CONFIG_DEBUG_INFO_BTF, and CAP_SYS_ADMIN"
+
+/* For an @error from opening the event called @name on @tid, which is -1 for a whole CPU. */
+int refuse_event(struct failure *failure, const struct host *host, int error, const char *name,
+		 uint32_t type, pid_t tid);
+
+/* For any other @error. Leaves @failure alone if @error says that it is filled in. */
+int refuse_errno(struct failure *failure, int error, const char *doing);

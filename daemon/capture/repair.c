@@ -1,0 +1,190 @@
+/* Reopens the events that the kernel takes away: when a CPU goes offline, or at a privileged exec. */
+#include "common/clock.h"
+#include "daemon/capture/outlet.h"
+#include "daemon/capture/refusal.h"
+#include "daemon/capture/session.h"
+
+static int post_sentinel(struct sentinel *sentinel, const struct host *host)
+{
+	struct perf_event_attr attr = ring_event_attr(host);
+
+	attr.disabled = false;
+
+	int fd = perf_open(&attr, -1, sentinel->cpu, -1);
+
+	sentinel->fd = MAX(fd, -1);
+	sentinel->enabled_ns = 0;
+	return MIN(fd, 0);
+}
+
+int capture_watch_cpus(struct capture *capture, struct failure *failure)
+{
+	const struct host *host = &capture->site.host;
+
+	if (capture->sentinels.count)
+		return 0;
+	if (vector_reserve(&capture->sentinels, (size_t)CPU_COUNT(&host->cpus)))
+		return -ENOMEM;
+	cpu_for_each(cpu, &host->cpus) {
+		struct sentinel *sentinel = &capture->sentinels.items[capture->sentinels.count++];
+
+		sentinel->cpu = cpu;
+
+		int error = post_sentinel(sentinel, host);
+
+		if (error && error != -ENODEV)
+			return refuse_event(failure, host, error, "dummy", PERF_TYPE_SOFTWARE, -1);
+	}
+	return 0;
+}
+
+/* The only sign of a dead event is that its time stands still. */
+static bool sentinel_lives(struct sentinel *sentinel)
+{
+	struct reading reading = { 0 };
+
+	if (sentinel->fd < 0 || read(sentinel->fd, &reading, sizeof(reading)) < 0 ||
+	    reading.enabled_ns == sentinel->enabled_ns)
+		return false;
+	sentinel->enabled_ns = reading.enabled_ns;
+	return true;
+}
+
+/* The sideband comes first. */
+static struct source *source_at(struct capture *capture, size_t index)
+{
+	return index ? &capture->samplers[index - 1] : &capture->sideband;
+}
+
+static int restart(struct capture *capture, struct source *source)
+{
+	return source_announce(source, &capture->site)
+		       ?: source_enable(source, source == &capture->sideband || !capture->paused);
+}
+
+static int reopen_cpu(struct capture *capture, int cpu, struct failure *failure)
+{
+	int error = 0;
+
+	for (size_t i = 0; !error && i <= capture->sampler_count; i++) {
+		struct source *source = source_at(capture, i);
+
+		if (source->placement != PLACE_ON_CPUS)
+			continue;
+		source_close_cpu(source, &capture->site, cpu);
+		error = source_open_cpu(source, &capture->site, cpu, failure)
+				?: restart(capture, source);
+	}
+	return error;
+}
+
+static int repair_cpus(struct capture *capture, struct failure *failure)
+{
+	int error = 0;
+
+	vector_for_each(sentinel, &capture->sentinels) {
+		if (error || sentinel_lives(sentinel))
+			continue;
+		close_guard(&sentinel->fd);
+		if (!post_sentinel(sentinel, &capture->site.host))
+			error = reopen_cpu(capture, sentinel->cpu, failure);
+	}
+	return error;
+}
+
+static bool may_read(const struct capture *capture, pid_t pid)
+{
+	const struct capture_rights *rights = &capture->site.rights;
+
+	return rights->any_process || rights->may_read(rights->context, pid);
+}
+
+/* Says so once for each process, and keeps quiet about a flood of them. */
+static int give_up(struct capture *capture, pid_t pid)
+{
+	if (map_get(&capture->given_up, pid) || capture->given_up.count >= 8)
+		return 0;
+	return map_set(&capture->given_up, pid, true)
+		       ?: outlet_notice(&capture->site.outlet,
+					"process %d gained privileges or stopped being dumpable, "
+					"and is no longer sampled; run as root to follow it",
+					pid);
+}
+
+/* Children from before the exec still have the events that they inherited. */
+static int reopen_process(struct capture *capture, pid_t pid, uint64_t exec_ticks,
+			  struct failure *failure)
+{
+	AUTO(roster_deinit)
+	struct roster roster = { &capture->site.rights, false, -1, exec_ticks };
+	int error = roster_add_root(&roster, pid);
+
+	if (error || !roster_process_lives(&roster.processes.items[0]))
+		return error == -ESRCH ? 0 : error;
+	if (!may_read(capture, pid))
+		return give_up(capture, pid);
+
+	int found = roster_scan(&roster);
+
+	error = MIN(found, 0);
+	for (size_t i = 0; !error && i <= capture->sampler_count; i++) {
+		struct source *source = source_at(capture, i);
+
+		if (source->placement == PLACE_ON_CPUS)
+			continue;
+		source->attr.enable_on_exec = false;
+		source_close_ended(source, &capture->site);
+		error = source_open_threads(source, &capture->site, &roster, failure)
+				?: restart(capture, source);
+	}
+	return error ?: roster_announce(&roster, &capture->site.outlet, false);
+}
+
+static int repair_reported(struct capture *capture, struct failure *failure)
+{
+	uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+	struct detached_process process;
+	int error = 0;
+
+	while (!error && probes_next_detached(capture->probes, &process))
+		error = reopen_process(capture, (pid_t)process.pid, process.boot_time_ns / tick_ns,
+				       failure);
+	return error;
+}
+
+/* Without BPF, only the processes that have events of their own can be watched. */
+static int repair_polled(struct capture *capture, struct failure *failure)
+{
+	bool recheck = capture->site.host.privileged && !capture->site.rights.any_process;
+	int error = 0;
+
+	vector_for_each(process, &capture->roster.processes) {
+		if (error || map_get(&capture->given_up, process->pid))
+			continue;
+		if (source_was_detached(&capture->sideband, process->pid)) {
+			if (roster_process_lives(process))
+				error = reopen_process(capture, process->pid, 0, failure);
+		} else if (recheck && !may_read(capture, process->pid) &&
+			   roster_process_lives(process)) {
+			for (size_t i = 0; i <= capture->sampler_count; i++)
+				source_close_process(source_at(capture, i), &capture->site,
+						     process->pid);
+			error = give_up(capture, process->pid);
+		}
+	}
+	return error;
+}
+
+int capture_maintain(struct capture *capture)
+{
+	struct failure failure;
+	int error = repair_cpus(capture, &failure);
+
+	if (!error && capture->spec.target_count)
+		error = capture->probes ? repair_reported(capture, &failure)
+					: repair_polled(capture, &failure);
+	if (!refuse_errno(&failure, error, "reopen perf events"))
+		return 0;
+	return outlet_notice(&capture->site.outlet, "part of the capture has stopped: %s",
+			     failure.message);
+}

@@ -1,0 +1,258 @@
+#include "daemon/capture/roster.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include "common/buffer.h"
+#include "daemon/capture/host.h"
+#include "daemon/capture/outlet.h"
+
+#define START_TIME_FIELD 22
+
+enum verdict {
+	VERDICT_NONE,
+	VERDICT_OUTSIDER,
+	VERDICT_DESCENDANT,
+};
+
+struct task_status {
+	pid_t id;
+	pid_t parent;
+	char state;
+	char name[16];
+	uint64_t start_ticks;
+};
+
+DEFINE_GUARD(DIR *, closedir)
+
+/* By way of the task directory: a process's own file adds up all of its threads. */
+static int read_status(pid_t pid, pid_t tid, struct task_status *ret)
+{
+	char path[64], text[1024];
+
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", pid, tid);
+
+	int error = read_text_at(AT_FDCWD, path, text, sizeof(text));
+	const char *name = strchr(text, '('), *field = strrchr(text, ')');
+
+	if (error == -EMFILE || error == -ENFILE)
+		return error;
+	if (error || !name || !field || strlen(field) < 4)
+		return -ESRCH;
+	*ret = (struct task_status){ tid, (pid_t)strtol(field + 3, NULL, 10), field[2] };
+	memcpy(ret->name, name + 1, MIN((size_t)(field - name - 1), sizeof(ret->name) - 1));
+	for (int i = 2; field && i < START_TIME_FIELD; i++)
+		field = strchr(field + 1, ' ');
+	ret->start_ticks = field ? strtoull(field, NULL, 10) : 0;
+	return 0;
+}
+
+/* The next numbered entry, or 0. */
+static pid_t next_id(DIR *directory)
+{
+	for (const struct dirent *entry; (entry = readdir(directory));)
+		if (entry->d_name[0] >= '1' && entry->d_name[0] <= '9')
+			return (pid_t)strtol(entry->d_name, NULL, 10);
+	return 0;
+}
+
+void roster_deinit(struct roster *roster)
+{
+	vector_deinit(&roster->processes);
+	vector_deinit(&roster->threads);
+	map_deinit(&roster->verdicts);
+	map_deinit(&roster->listed);
+}
+
+static int add_process(struct roster *roster, pid_t pid, uint64_t start_ticks)
+{
+	if (map_get(&roster->verdicts, pid) == VERDICT_DESCENDANT)
+		return 0;
+	return map_set(&roster->verdicts, pid, VERDICT_DESCENDANT)
+		       ?: vector_push(&roster->processes,
+				      (struct roster_process){ pid, start_ticks });
+}
+
+int roster_add_root(struct roster *roster, pid_t pid)
+{
+	struct task_status status;
+
+	return read_status(pid, pid, &status) ?: add_process(roster, pid, status.start_ticks);
+}
+
+static int add_descendant(struct roster *roster, const struct task_status *status)
+{
+	const struct capture_rights *rights = roster->rights;
+
+	if (rights->any_process || rights->may_read(rights->context, status->id))
+		return add_process(roster, status->id, status->start_ticks);
+	roster->barred_count +=
+		roster_process_lives(&(struct roster_process){ status->id, status->start_ticks });
+	/* Its own children may be the caller's again. */
+	return map_set(&roster->verdicts, status->id, VERDICT_DESCENDANT);
+}
+
+/* Pids wrap around, so a child may be listed before its parent. */
+static int adopt_descendants(struct roster *roster, const struct task_status *strangers,
+			     size_t count)
+{
+	for (bool grew = true; grew;) {
+		grew = false;
+		for (const struct task_status *task = strangers; task < strangers + count; task++) {
+			if (map_get(&roster->verdicts, task->id) == VERDICT_DESCENDANT ||
+			    map_get(&roster->verdicts, task->parent) != VERDICT_DESCENDANT ||
+			    task->start_ticks < roster->born_after_ticks)
+				continue;
+
+			int error = add_descendant(roster, task);
+
+			if (error)
+				return error;
+			grew = true;
+		}
+	}
+	return 0;
+}
+
+static int scan_processes(struct roster *roster)
+{
+	AUTO(closedir_guard) DIR *proc = opendir("/proc");
+	AUTO(vector_guard) VECTOR(struct task_status) strangers = { 0 };
+	int error = proc ? 0 : -errno;
+
+	for (pid_t pid; proc && !error && (pid = next_id(proc));) {
+		struct task_status status;
+
+		if (roster->whole_system)
+			error = add_process(roster, pid, 0);
+		else if (!map_get(&roster->verdicts, pid))
+			error = read_status(pid, pid, &status)
+					?: map_set(&roster->verdicts, pid, VERDICT_OUTSIDER)
+					?: vector_push(&strangers, status);
+		if (error == -ESRCH)
+			error = 0;
+	}
+	return error ?: adopt_descendants(roster, strangers.items, strangers.count);
+}
+
+/* Groups come and go meanwhile, so one that cannot be read is passed over. */
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree of groups, and one descriptor a level
+static int scan_cgroup(struct roster *roster, int parent_fd, const char *name)
+{
+	int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO(closedir_guard) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+	AUTO_BUFFER struct buffer pids = { 0 };
+	int error = 0;
+
+	if (!directory) {
+		close_guard(&fd);
+		return 0;
+	}
+
+	AUTO_CLOSE int list = openat(fd, "cgroup.procs", O_RDONLY | O_CLOEXEC);
+
+	buffer_read_fd(&pids, list, 64 * MIB);
+	for (const char *line = buffer_string(&pids); *line && !error;) {
+		pid_t pid = (pid_t)strtol(line, NULL, 10);
+
+		error = pid ? add_process(roster, pid, 0) : 0;
+		line += strcspn(line, "\n");
+		line += *line == '\n';
+	}
+	for (const struct dirent *entry; !error && (entry = readdir(directory));)
+		if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+		    strcmp(entry->d_name, "..") != 0)
+			error = scan_cgroup(roster, fd, entry->d_name);
+	return error;
+}
+
+static int scan_threads(struct roster *roster, pid_t pid)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+
+	AUTO(closedir_guard) DIR *tasks = opendir(path);
+	int error = 0;
+
+	if (!tasks)
+		return errno == EMFILE || errno == ENFILE ? -errno : 0;
+	for (pid_t tid; !error && (tid = next_id(tasks));)
+		if (!map_get(&roster->listed, tid))
+			error = map_set(&roster->listed, tid, true)
+					?: vector_push(&roster->threads,
+						       (struct roster_thread){ pid, tid });
+	return error;
+}
+
+int roster_scan(struct roster *roster)
+{
+	size_t known = roster->threads.count;
+	int error = roster->cgroup_fd >= 0 ? scan_cgroup(roster, roster->cgroup_fd, ".")
+					   : scan_processes(roster);
+
+	for (size_t i = 0; !error && i < roster->processes.count; i++)
+		error = scan_threads(roster, roster->processes.items[i].pid);
+	return error ?: (int)(roster->threads.count - known);
+}
+
+static bool is_same_process(const struct roster_process *process, struct task_status *status)
+{
+	return !read_status(process->pid, process->pid, status) &&
+	       status->start_ticks == process->start_ticks;
+}
+
+bool roster_process_lives(const struct roster_process *process)
+{
+	struct task_status status;
+
+	return is_same_process(process, &status) && status.state != 'Z' && status.state != 'X';
+}
+
+int roster_forget_ended(struct roster *roster)
+{
+	size_t kept = 0;
+	int error = 0;
+
+	roster->threads.count = 0;
+	map_clear(&roster->listed);
+	map_clear(&roster->verdicts);
+	vector_for_each(process, &roster->processes) {
+		struct task_status status;
+
+		if (error || roster->whole_system || !is_same_process(process, &status))
+			continue;
+		error = map_set(&roster->verdicts, process->pid, VERDICT_DESCENDANT);
+		roster->processes.items[kept++] = *process;
+	}
+	roster->processes.count = kept;
+	return error;
+}
+
+int roster_announce(const struct roster *roster, const struct capture_outlet *outlet,
+		    bool all_running)
+{
+	struct worker_tasks batch;
+	int error = 0;
+
+	memset(&batch, 0, sizeof(batch));
+	for (size_t i = 0; !error && i < roster->threads.count; i++) {
+		const struct roster_thread *thread = &roster->threads.items[i];
+		struct task_status status;
+
+		if (!read_status(thread->pid, thread->tid, &status) && status.state != 'Z') {
+			struct worker_task *task = &batch.tasks[batch.count++];
+
+			task->pid = thread->pid;
+			task->tid = thread->tid;
+			task->parent_pid = status.parent;
+			task->running = all_running || status.state == 'R';
+			memcpy(task->name, status.name, sizeof(task->name));
+		}
+		if (batch.count == WORKER_BATCH || (batch.count && i + 1 == roster->threads.count)) {
+			error = OUTLET_SEND(outlet, WORKER_TASKS, tasks, &batch);
+			batch.count = 0;
+		}
+	}
+	return error;
+}

@@ -1,0 +1,14 @@
+/* The kernel's descriptions of its tracepoints. */
+#pragma once
+
+#include "common/buffer.h"
+#include "daemon/capture/bpf/shared.h"
+
+/* Returns a descriptor of tracefs's root. Where it is not mounted, the mount is ours alone. */
+int tracefs_open(void);
+
+/* Appends the format file of "system:name"; -ENOENT if there is no such tracepoint. */
+int tracefs_read_format(int tracefs_fd, const char *name, struct buffer *format);
+
+/* Fills in the id and the layout. */
+int tracefs_parse_format(const char *format, struct probe_tracepoint *ret);
