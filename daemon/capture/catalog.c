@@ -21,7 +21,8 @@ static const struct generic_event {
 } generic_events[] = {
 	{ "cycles", "cpu-cycles", HARDWARE(CPU_CYCLES), "CPU cycles" },
 	{ "instructions", "", HARDWARE(INSTRUCTIONS), "Instructions completed" },
-	{ "cache-references", "", HARDWARE(CACHE_REFERENCES), "Accesses, mostly to the last cache" },
+	{ "cache-references", "", HARDWARE(CACHE_REFERENCES),
+	  "Accesses, mostly to the last cache" },
 	{ "cache-misses", "", HARDWARE(CACHE_MISSES), "Misses, mostly in the last cache" },
 	{ "branches", "branch-instructions", HARDWARE(BRANCH_INSTRUCTIONS), "Branches completed" },
 	{ "branch-misses", "", HARDWARE(BRANCH_MISSES), "Branches mispredicted" },
@@ -39,7 +40,8 @@ static const struct generic_event {
 	{ "context-switches", "cs", SOFTWARE(CONTEXT_SWITCHES), "Times that a thread left a CPU" },
 	{ "cpu-migrations", "migrations", SOFTWARE(CPU_MIGRATIONS), "Moves to another CPU" },
 	{ "alignment-faults", "", SOFTWARE(ALIGNMENT_FAULTS), "Unaligned accesses that trapped" },
-	{ "emulation-faults", "", SOFTWARE(EMULATION_FAULTS), "Instructions emulated by the kernel" },
+	{ "emulation-faults", "", SOFTWARE(EMULATION_FAULTS),
+	  "Instructions emulated by the kernel" },
 };
 
 /* These two are in the order of the kernel's numbers. */
@@ -64,8 +66,10 @@ static void visit_generic(catalog_visitor *visit, void *context)
 		const struct generic_event *event = &generic_events[i];
 		const char *kind = event_is_hardware(event->type) ? "hardware" : "software";
 
-		visit(context, &(struct catalog_entry){ event->name, kind, event->description,
-		                                        { event->type, event->config } });
+		visit(context, &(struct catalog_entry){ event->name,
+							kind,
+							event->description,
+							{ event->type, event->config } });
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(caches) * ARRAY_SIZE(cache_accesses) * 2; i++) {
 		size_t missed = i % 2, access = i / 2 % ARRAY_SIZE(cache_accesses);

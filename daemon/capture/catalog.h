@@ -1,4 +1,5 @@
-/* The names of events: the kernel's generic ones, the CPU's own through libpfm4, and tracepoints. */
+/* The names of events: the kernel's generic ones, the CPU's own through libpfm4, and tracepoints.
+ */
 #pragma once
 
 #include "daemon/capture/host.h"

@@ -38,8 +38,7 @@ static int set_paused(struct capture *capture, bool paused)
 	else
 		capture->paused_cpu_ns += cpu_ns - capture->cpu_ns_at_pause;
 	capture->paused = paused;
-	sampler_for_each(source, capture)
-		error = error ?: source_enable(source, !paused);
+	sampler_for_each(source, capture) error = error ?: source_enable(source, !paused);
 	return error;
 }
 
@@ -131,17 +130,18 @@ static int report_probes(struct capture *capture, struct worker_totals *totals)
 	int error = 0;
 
 	totals->lost_bpf_records = probes_lost_records(capture->probes);
-	plan_for_each(measure, &capture->plan)
-		if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
-			error = send_counter(
-				capture, measure,
-				(struct reading){ probes_tracepoint_hits(capture->probes, measure),
-			                          totals->cpu_time_ns, totals->cpu_time_ns });
+	plan_for_each(measure,
+		      &capture->plan) if (!error && measure->attribute.kind ==
+							    PROFD_ATTRIBUTE_TRACEPOINT) error =
+		send_counter(capture, measure,
+			     (struct reading){ probes_tracepoint_hits(capture->probes, measure),
+					       totals->cpu_time_ns, totals->cpu_time_ns });
 	if (error || !lost_tasks || capture->reported_lost_tasks)
 		return error;
 	capture->reported_lost_tasks = true;
-	return outlet_notice(&capture->site.outlet,
-			     "the kernel had no memory to follow some new threads, which are missing");
+	return outlet_notice(
+		&capture->site.outlet,
+		"the kernel had no memory to follow some new threads, which are missing");
 }
 
 int capture_report(struct capture *capture)
@@ -153,7 +153,8 @@ int capture_report(struct capture *capture)
 	};
 	int error = capture->probes ? report_probes(capture, &totals) : 0;
 
-	sampler_for_each(source, capture) {
+	sampler_for_each(source, capture)
+	{
 		if (capture->probes && !source->exact)
 			continue;
 

@@ -39,16 +39,15 @@ uint64_t total_rate_hz(const struct plan *plan)
 {
 	uint64_t rate_hz = 0;
 
-	plan_for_each(measure, plan)
-		rate_hz += measure->attribute.frequency_hz;
+	plan_for_each(measure, plan) rate_hz += measure->attribute.frequency_hz;
 	return rate_hz;
 }
 
 static uint64_t expected_rate_hz(const struct plan *plan)
 {
-	plan_for_each(measure, plan)
-		if (!measure->attribute.frequency_hz)
-			return total_rate_hz(plan) + BURST_HZ;
+	plan_for_each(measure,
+		      plan) if (!measure->attribute.frequency_hz) return total_rate_hz(plan) +
+		BURST_HZ;
 	return total_rate_hz(plan);
 }
 

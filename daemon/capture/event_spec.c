@@ -119,8 +119,9 @@ static size_t event_length(const char *list)
 int event_specs_parse(struct event_specs *specs, const char *list, struct failure *failure)
 {
 	if (strpbrk(list, "{}"))
-		return failure_set(failure, PROFD_ERROR_UNSUPPORTED,
-				   "a group of events cannot follow new threads; leave out the braces");
+		return failure_set(
+			failure, PROFD_ERROR_UNSUPPORTED,
+			"a group of events cannot follow new threads; leave out the braces");
 	for (;; list++) {
 		size_t length = event_length(list);
 		char copy[EVENT_TEXT_BYTES] = "";

@@ -1,4 +1,5 @@
-/* Events as people write them for perf: "cycles:u/period=2000003/,sched:sched_wakeup". Syntax only. */
+/* Events as people write them for perf: "cycles:u/period=2000003/,sched:sched_wakeup". Syntax only.
+ */
 #pragma once
 
 #include "daemon/failure.h"

@@ -22,9 +22,10 @@ int read_text_at(int directory_fd, const char *path, char *text, size_t size)
 	AUTO_CLOSE int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC);
 	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
 
-	text[0] = '\0';
-	if (length < 0)
+	if (length < 0) {
+		text[0] = '\0';
 		return -errno;
+	}
 	text[length - (length && text[length - 1] == '\n')] = '\0';
 	return 0;
 }

@@ -1,4 +1,5 @@
-/* What this machine and our own privileges allow, and the system calls that everything here uses. */
+/* What this machine and our own privileges allow, and the system calls that everything here uses.
+ */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -45,7 +46,7 @@ int read_text_at(int directory_fd, const char *path, char *text, size_t size);
 /* As in "0,2-3". */
 int cpu_list_parse(const char *text, cpu_set_t *ret);
 
-#define cpu_for_each(cpu, set)                      \
+#define cpu_for_each(cpu, set) \
 	for (int cpu = cpu_next(set, 0); (cpu) >= 0; (cpu) = cpu_next(set, (cpu) + 1))
 
 static inline int cpu_next(const cpu_set_t *set, int first)

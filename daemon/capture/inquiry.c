@@ -26,7 +26,8 @@ static const char *obstacle(const struct listing *listing, const struct catalog_
 	/* The kernel takes any raw code, so only generic events are worth a trial. */
 	if (code->type != PERF_TYPE_HARDWARE && code->type != PERF_TYPE_HW_CACHE)
 		return NULL;
-	return perf_try(&listing->host, code->type, code->config) ? "this CPU cannot count it" : NULL;
+	return perf_try(&listing->host, code->type, code->config) ? "this CPU cannot count it"
+								  : NULL;
 }
 
 static void append_event(struct listing *listing, const struct catalog_entry *entry,
@@ -83,8 +84,8 @@ int capture_list_events(const struct capture_rights *rights, json_t **ret)
 	listing.events = json_array();
 	catalog_visit(tracefs, list_event, &listing);
 	if (tracefs < 0)
-		append_event(&listing, &(struct catalog_entry){ "*:*", "tracepoint", "Tracepoints" },
-			     reason);
+		append_event(&listing,
+			     &(struct catalog_entry){ "*:*", "tracepoint", "Tracepoints" }, reason);
 
 	json_t *result = json_pack("{s:o}", "events", listing.events);
 

@@ -4,8 +4,8 @@
 #include "daemon/capture/capture.h"
 
 /* Sends @payload as the @member of a message. */
-#define OUTLET_SEND(outlet, type, member, payload)                                               \
-	outlet_send(outlet, type, payload,                                                       \
+#define OUTLET_SEND(outlet, type, member, payload) \
+	outlet_send(outlet, type, payload,         \
 		    WORKER_MESSAGE_SIZE(member) - offsetof(struct worker_message, member), -1)
 
 int outlet_send(const struct capture_outlet *outlet, enum worker_message_type type,

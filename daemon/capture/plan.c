@@ -27,9 +27,7 @@ bool event_is_kernel_only(uint32_t type, uint64_t config)
 
 struct measure *plan_find(struct plan *plan, enum profd_attribute_kind kind)
 {
-	plan_for_each(measure, plan)
-		if (measure->attribute.kind == kind)
-			return measure;
+	plan_for_each(measure, plan) if (measure->attribute.kind == kind) return measure;
 	return NULL;
 }
 
@@ -116,9 +114,9 @@ static int resolve_tracepoint(struct planner *planner, struct measure *measure, 
 	if (!strchr(name, ':') || tracefs_of(planner) < 0)
 		return -ENOENT;
 
-	int error = tracefs_read_format(planner->tracefs_fd, name, &measure->format)
-			    ?: tracefs_parse_format(buffer_string(&measure->format),
-						    &measure->layout);
+	int error =
+		tracefs_read_format(planner->tracefs_fd, name, &measure->format)
+			?: tracefs_parse_format(buffer_string(&measure->format), &measure->layout);
 
 	if (error)
 		return error;
@@ -178,7 +176,8 @@ static int set_rate(struct planner *planner, struct worker_attribute *attribute,
 		return 0;
 	if (event->frequency_hz && attribute->kind == PROFD_ATTRIBUTE_TRACEPOINT)
 		return failure_set(planner->failure, PROFD_ERROR_BAD_RATE,
-				   "a tracepoint takes no freq; write '%s/period=N/'", event->event);
+				   "a tracepoint takes no freq; write '%s/period=N/'",
+				   event->event);
 	if (timer && event->period && event->period < MIN_CLOCK_PERIOD_NS)
 		return failure_set(planner->failure, PROFD_ERROR_BAD_RATE,
 				   "the period of '%s' is in nanoseconds; give at least %d",
@@ -196,9 +195,9 @@ static int set_rate(struct planner *planner, struct worker_attribute *attribute,
 
 static bool name_is_taken(const struct plan *plan, const struct measure *newcomer)
 {
-	plan_for_each(measure, plan)
-		if (measure != newcomer && !strcmp(measure->attribute.name, newcomer->attribute.name))
-			return true;
+	plan_for_each(measure, plan) if (measure != newcomer &&
+					 !strcmp(measure->attribute.name,
+						 newcomer->attribute.name)) return true;
 	return false;
 }
 
@@ -241,13 +240,14 @@ static int add_events(struct planner *planner)
 		error = event_specs_parse(events, planner->spec->events[i], planner->failure);
 	for (size_t i = 0; !error && i < events->count; i++)
 		error = add_event(planner, &events->items[i]);
-	plan_for_each(measure, planner->plan)
-		counters += measure->attribute.kind == PROFD_ATTRIBUTE_COUNTER;
+	plan_for_each(measure, planner->plan) counters +=
+		measure->attribute.kind == PROFD_ATTRIBUTE_COUNTER;
 	if (!error && counters > CAPTURE_MAX_COUNTERS && !planner->spec->count_only)
-		return failure_set(planner->failure, PROFD_ERROR_TOO_MANY_COUNTERS,
-				   "%zu counters were given, and at most %d can be sampled at once; "
-				   "leave some out, or count them with `profctl stat`",
-				   counters, CAPTURE_MAX_COUNTERS);
+		return failure_set(
+			planner->failure, PROFD_ERROR_TOO_MANY_COUNTERS,
+			"%zu counters were given, and at most %d can be sampled at once; "
+			"leave some out, or count them with `profctl stat`",
+			counters, CAPTURE_MAX_COUNTERS);
 	return error;
 }
 
@@ -260,7 +260,8 @@ static int add_clock(struct planner *planner)
 
 	struct measure *clock = add_measure(planner, PROFD_ATTRIBUTE_CLOCK, "cpu-clock");
 
-	set_code(planner, clock, (struct event_code){ PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK });
+	set_code(planner, clock,
+		 (struct event_code){ PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK });
 	clock->attribute.frequency_hz = spec->frequency_hz;
 	clock->attribute.exclude_user = spec->kernel_only;
 	clock->attribute.exclude_kernel = spec->user_only;
@@ -310,11 +311,10 @@ static int choose_cpus(struct planner *planner)
 	if (list && cpu_list_parse(list, cpus))
 		return failure_set(planner->failure, PROFD_ERROR_INVALID_PARAMS,
 				   "'%.100s' is not a list of CPUs; write one like 0,2-3", list);
-	cpu_for_each(cpu, cpus)
-		if (!CPU_ISSET(cpu, &planner->host->cpus))
-			return failure_set(planner->failure, PROFD_ERROR_NO_SUCH_TARGET,
-					   "there is no CPU %d; this machine has %d, counted from 0",
-					   cpu, CPU_COUNT(&planner->host->cpus));
+	cpu_for_each(cpu, cpus) if (!CPU_ISSET(cpu, &planner->host->cpus)) return failure_set(
+		planner->failure, PROFD_ERROR_NO_SUCH_TARGET,
+		"there is no CPU %d; this machine has %d, counted from 0", cpu,
+		CPU_COUNT(&planner->host->cpus));
 	return 0;
 }
 
@@ -337,6 +337,5 @@ int plan_init(struct plan *plan, const struct capture_spec *spec, const struct h
 
 void plan_deinit(struct plan *plan)
 {
-	plan_for_each(measure, plan)
-		buffer_deinit(&measure->format);
+	plan_for_each(measure, plan) buffer_deinit(&measure->format);
 }

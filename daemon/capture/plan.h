@@ -19,7 +19,7 @@ struct measure {
 	struct worker_attribute attribute; /* its id is its index plus one */
 	size_t variant_count;
 	struct event_variant variants[MAX_CORE_KINDS];
-	bool misses_cores; /* some kind of core has no such event */
+	bool misses_cores;    /* some kind of core has no such event */
 	struct buffer format; /* of a tracepoint */
 	struct probe_tracepoint layout;
 };
@@ -40,7 +40,7 @@ int plan_check_frequency(const struct host *host, uint64_t frequency_hz, struct 
 /* The first measure of @kind, or NULL. */
 struct measure *plan_find(struct plan *plan, enum profd_attribute_kind kind);
 
-#define plan_for_each(measure, plan)                                  \
+#define plan_for_each(measure, plan)                                      \
 	for (__typeof__(&(plan)->measures[0]) measure = (plan)->measures; \
 	     (measure) < (plan)->measures + (plan)->count; (measure)++)
 

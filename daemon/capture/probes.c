@@ -81,7 +81,8 @@ static void select_programs(struct probes *probes, const struct plan *plan)
 	want(programs->progs.admit_threads);
 	want(programs->progs.follow_fork);
 	want(programs->progs.follow_exec);
-	plan_for_each(measure, plan) {
+	plan_for_each(measure, plan)
+	{
 		const struct worker_attribute *attribute = &measure->attribute;
 
 		if (attribute->kind == PROFD_ATTRIBUTE_CLOCK) {
@@ -225,7 +226,8 @@ static int attach_tracepoint(struct probes *probes, const struct measure *measur
 
 	if (link == -EEXIST)
 		return failure_set(failure, PROFD_ERROR_INVALID_PARAMS,
-				   "tracepoint '%s' is given twice; leave one out", attribute->name);
+				   "tracepoint '%s' is given twice; leave one out",
+				   attribute->name);
 	if (link < 0)
 		return refuse_event(failure, host, link, attribute->name, attr.type, 0);
 	return keep_link(probes, link);
@@ -268,9 +270,9 @@ int probes_attach(struct probes *probes, const struct plan *plan, const struct h
 
 	for (size_t i = 0; !error && i < ARRAY_SIZE(tracers); i++)
 		error = attach_raw(probes, tracers[i], NULL);
-	plan_for_each(measure, plan)
-		if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
-			error = attach_tracepoint(probes, measure, host, failure);
+	plan_for_each(measure,
+		      plan) if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
+		error = attach_tracepoint(probes, measure, host, failure);
 	return error;
 }
 
@@ -346,8 +348,8 @@ size_t probes_descriptors(const struct probes *probes)
 	struct bpf_program *program;
 	size_t count = probes->links.count + skeleton->map_cnt + 1; /* and the type information */
 
-	bpf_object__for_each_program(program, probes->programs->obj)
-		count += bpf_program__autoload(program);
+	bpf_object__for_each_program(program, probes->programs->obj) count +=
+		bpf_program__autoload(program);
 	return count;
 }
 

@@ -9,10 +9,11 @@ static int refuse_access(struct failure *failure, const struct host *host, pid_t
 	bool works_on_us = !perf_try(host, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
 
 	if (works_on_us && tid > 0)
-		return failure_set(failure, PROFD_ERROR_NOT_PERMITTED,
-				   "the kernel does not let you profile thread %d, which is another "
-				   "user's or is not dumpable; run as root",
-				   tid);
+		return failure_set(
+			failure, PROFD_ERROR_NOT_PERMITTED,
+			"the kernel does not let you profile thread %d, which is another "
+			"user's or is not dumpable; run as root",
+			tid);
 	if (works_on_us && !host->privileged)
 		return failure_set(failure, PROFD_ERROR_KERNEL_FORBIDS,
 				   "kernel.perf_event_paranoid is %d, which keeps whole CPUs from "
@@ -65,9 +66,10 @@ int refuse_event(struct failure *failure, const struct host *host, int error, co
 		return refuse_access(failure, host, tid);
 	if (event_is_hardware(type))
 		return refuse_hardware(failure, host, error, name);
-	return failure_set(failure, PROFD_ERROR_UNSUPPORTED,
-			   "the kernel refuses the event '%s': %s; `profctl doctor` shows what works",
-			   name, strerror(-error));
+	return failure_set(
+		failure, PROFD_ERROR_UNSUPPORTED,
+		"the kernel refuses the event '%s': %s; `profctl doctor` shows what works", name,
+		strerror(-error));
 }
 
 int refuse_errno(struct failure *failure, int error, const char *doing)

@@ -1,4 +1,5 @@
-/* Reopens the events that the kernel takes away: when a CPU goes offline, or at a privileged exec. */
+/* Reopens the events that the kernel takes away: when a CPU goes offline, or at a privileged exec.
+ */
 #include "common/clock.h"
 #include "daemon/capture/outlet.h"
 #include "daemon/capture/refusal.h"
@@ -25,7 +26,8 @@ int capture_watch_cpus(struct capture *capture, struct failure *failure)
 		return 0;
 	if (vector_reserve(&capture->sentinels, (size_t)CPU_COUNT(&host->cpus)))
 		return -ENOMEM;
-	cpu_for_each(cpu, &host->cpus) {
+	cpu_for_each(cpu, &host->cpus)
+	{
 		struct sentinel *sentinel = &capture->sentinels.items[capture->sentinels.count++];
 
 		sentinel->cpu = cpu;

@@ -65,7 +65,8 @@ static int open_each(struct rings *rings, const struct ring_request *request,
 		return -ENOSPC;
 	if (vector_reserve(&rings->by_cpu, count))
 		return -ENOMEM;
-	cpu_for_each(cpu, &host->cpus) {
+	cpu_for_each(cpu, &host->cpus)
+	{
 		AUTO_CLOSE int fd = perf_open(&attr, getpid(), cpu, -1);
 
 		if (fd < 0)
@@ -95,13 +96,16 @@ int rings_open(struct rings *rings, const struct ring_request *request, const st
 		error = open_each(rings, request, host, failure);
 	}
 	if (error == -ENOSPC)
-		return failure_set(failure, PROFD_ERROR_LIMIT,
-				   "the limit on locked memory leaves no room for %zu KiB of rings; "
-				   "end another session, or raise %s",
-				   CPU_COUNT(&host->cpus) * least / KIB,
-				   host->privileged ? "the limit in profd.conf"
-						    : "`ulimit -l` or kernel.perf_event_mlock_kb");
+		return failure_set(
+			failure, PROFD_ERROR_LIMIT,
+			"the limit on locked memory leaves no room for %zu KiB of rings; "
+			"end another session, or raise %s",
+			CPU_COUNT(&host->cpus) * least / KIB,
+			host->privileged ? "the limit in profd.conf"
+					 : "`ulimit -l` or kernel.perf_event_mlock_kb");
 	vector_for_each(ring, &rings->by_cpu)
-		error = error ?: outlet_send_ring(outlet, request->kind, rings->data_bytes, ring->fd);
+		error = error
+				?: outlet_send_ring(outlet, request->kind, rings->data_bytes,
+						    ring->fd);
 	return error;
 }

@@ -249,7 +249,8 @@ int roster_announce(const struct roster *roster, const struct capture_outlet *ou
 			task->running = all_running || status.state == 'R';
 			memcpy(task->name, status.name, sizeof(task->name));
 		}
-		if (batch.count == WORKER_BATCH || (batch.count && i + 1 == roster->threads.count)) {
+		if (batch.count == WORKER_BATCH ||
+		    (batch.count && i + 1 == roster->threads.count)) {
 			error = OUTLET_SEND(outlet, WORKER_TASKS, tasks, &batch);
 			batch.count = 0;
 		}

@@ -32,7 +32,7 @@ struct capture {
 	uint64_t cpu_ns_at_pause;
 };
 
-#define sampler_for_each(source, capture)                     \
+#define sampler_for_each(source, capture)                 \
 	for (struct source *source = (capture)->samplers; \
 	     (source) < (capture)->samplers + (capture)->sampler_count; (source)++)
 

@@ -103,7 +103,8 @@ void source_close_ended(struct source *source, struct site *site)
 	for (size_t first = 0; first < source->events.count; first++) {
 		size_t end = first;
 
-		while (end < source->events.count && has_hung_up(source, &source->events.items[end]))
+		while (end < source->events.count &&
+		       has_hung_up(source, &source->events.items[end]))
 			end++;
 		add_readings(&source->retired, source->events.items + first, end - first);
 		close_range_of(source, site, first, end);
@@ -163,7 +164,8 @@ static int open_variants(struct source *source, struct site *site, struct opened
 
 	for (size_t i = 0; measure && !error && i < measure->variant_count; i++)
 		if (event.cpu < 0 || CPU_ISSET(event.cpu, &measure->variants[i].cpus))
-			error = open_event(source, site, &measure->variants[i].code, event, failure);
+			error = open_event(source, site, &measure->variants[i].code, event,
+					   failure);
 	return error;
 }
 
@@ -293,12 +295,15 @@ int source_announce(struct source *source, struct site *site)
 			return -errno;
 		event->announced = true;
 		if (batch.count == WORKER_BATCH) {
-			error = error ?: OUTLET_SEND(&site->outlet, WORKER_PERF_IDS, perf_ids, &batch);
+			error = error
+					?: OUTLET_SEND(&site->outlet, WORKER_PERF_IDS, perf_ids,
+						       &batch);
 			batch.count = 0;
 		}
 	}
-	return error || !batch.count ? error
-				     : OUTLET_SEND(&site->outlet, WORKER_PERF_IDS, perf_ids, &batch);
+	return error || !batch.count
+		       ? error
+		       : OUTLET_SEND(&site->outlet, WORKER_PERF_IDS, perf_ids, &batch);
 }
 
 int source_enable(const struct source *source, bool enable)

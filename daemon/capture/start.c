@@ -67,7 +67,7 @@ static int open_sideband(struct capture *capture, struct failure *failure)
 {
 	struct site *site = &capture->site;
 	struct ring_request request = { WORKER_RING_SIDEBAND, wanted_sideband_ring_bytes(capture),
-		                        MIN_SIDEBAND_RING_BYTES, locked_bytes_left(capture) };
+					MIN_SIDEBAND_RING_BYTES, locked_bytes_left(capture) };
 	int error = 0;
 
 	if (!capture->spec.count_only)
@@ -143,7 +143,8 @@ static int choose_way(struct capture *capture, const struct capture_spec *spec,
 
 	if (need && !capture->site.host.privileged)
 		return failure_set(failure, PROFD_ERROR_NOT_PERMITTED,
-				   "%s needs BPF, which needs privileges; " REMEDY_PRIVILEGES, need);
+				   "%s needs BPF, which needs privileges; " REMEDY_PRIVILEGES,
+				   need);
 	if (need && spec->way == CAPTURE_PERF)
 		return failure_set(failure, PROFD_ERROR_UNSUPPORTED,
 				   "%s needs BPF; do not insist on plain perf events", need);
@@ -169,9 +170,8 @@ static int choose_way(struct capture *capture, const struct capture_spec *spec,
 static int keep_out_of_kernel(struct capture *capture, struct worker_attribute *attribute,
 			      struct failure *failure)
 {
-	const char *remedy = capture->site.host.privileged
-				     ? REMEDY_KERNEL_RIGHT
-				     : REMEDY_PRIVILEGES
+	const char *remedy = capture->site.host.privileged ? REMEDY_KERNEL_RIGHT
+							   : REMEDY_PRIVILEGES
 				     ", or run `sudo sysctl kernel.perf_event_paranoid=1`";
 	bool nothing_left = attribute->exclude_user ||
 			    event_is_kernel_only(attribute->perf_type, attribute->perf_config);
@@ -196,7 +196,8 @@ static int describe_measure(struct capture *capture, struct measure *measure,
 {
 	const struct capture_outlet *outlet = &capture->site.outlet;
 	struct worker_attribute *attribute = &measure->attribute;
-	int error = may_sample_kernel(capture) ? 0 : keep_out_of_kernel(capture, attribute, failure);
+	int error =
+		may_sample_kernel(capture) ? 0 : keep_out_of_kernel(capture, attribute, failure);
 
 	error = error ?: OUTLET_SEND(outlet, WORKER_ATTRIBUTE, attribute, attribute);
 	if (!error && measure->format.size && !capture->spec.count_only)
@@ -227,7 +228,8 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 {
 	int error = 0;
 
-	plan_for_each(measure, &capture->plan) {
+	plan_for_each(measure, &capture->plan)
+	{
 		error = error ?: describe_measure(capture, measure, failure);
 		if (has_perf_events(capture, measure))
 			capture->samplers[capture->sampler_count++] =
@@ -235,7 +237,8 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 	}
 	if (capture->spec.off_cpu && !capture->probes)
 		capture->samplers[capture->sampler_count++] = describe_switches(capture);
-	sampler_for_each(source, capture) {
+	sampler_for_each(source, capture)
+	{
 		if (!error && source->placement == PLACE_ON_CPUS)
 			error = capture_watch_cpus(capture, failure);
 		error = error ?: capture_open_source(capture, source, failure);
@@ -248,7 +251,7 @@ static int prepare_way(struct capture *capture, struct failure *failure)
 	struct site *site = &capture->site;
 	struct probes *probes = capture->probes;
 	struct ring_request request = { WORKER_RING_SAMPLES, wanted_sample_ring_bytes(capture),
-		                        MIN_SAMPLE_RING_BYTES, locked_bytes_left(capture) };
+					MIN_SAMPLE_RING_BYTES, locked_bytes_left(capture) };
 
 	if (capture->spec.count_only)
 		return 0;
@@ -269,10 +272,11 @@ static int announce_threads(struct capture *capture)
 	int error = capture->spec.on_exec ? 0 : source_enable(&capture->sideband, true);
 
 	if (!error && roster->barred_count)
-		error = outlet_notice(outlet,
-				      "%zu of the descendants are not yours to profile, and are left "
-				      "out; run as root to include them",
-				      roster->barred_count);
+		error = outlet_notice(
+			outlet,
+			"%zu of the descendants are not yours to profile, and are left "
+			"out; run as root to include them",
+			roster->barred_count);
 	if (error || capture->spec.count_only)
 		return error;
 
@@ -287,9 +291,8 @@ static int begin(struct capture *capture)
 
 	if (!error && capture->probes)
 		error = probes_run(capture->probes, true);
-	sampler_for_each(source, capture)
-		if (!error && !source->attr.enable_on_exec)
-			error = source_enable(source, true);
+	sampler_for_each(source, capture) if (!error && !source->attr.enable_on_exec) error =
+		source_enable(source, true);
 	return error;
 }
 
@@ -340,8 +343,7 @@ void capture_destroy(struct capture *capture)
 {
 	if (!capture)
 		return;
-	sampler_for_each(source, capture)
-		source_deinit(source, &capture->site);
+	sampler_for_each(source, capture) source_deinit(source, &capture->site);
 	source_deinit(&capture->sideband, &capture->site);
 	probes_destroy(capture->probes);
 	rings_deinit(&capture->sample_rings);

@@ -7,7 +7,7 @@
 #define MAX_USER_NAMESPACE_DEPTH 32
 
 const volatile struct probe_settings settings = {};
-struct probe_state state = {};
+struct probe_state state;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);

@@ -133,10 +133,10 @@ int sample_clock(struct overflow *overflow)
 }
 
 /* An inherited event loses its cookie, so each counter needs a program of its own. */
-#define COUNTER_PROGRAM(slot)                                                                \
-	SEC("perf_event")                                                                    \
-	int sample_counter##slot(struct overflow *overflow)                                  \
-	{                                                                                    \
+#define COUNTER_PROGRAM(slot)                                                               \
+	SEC("perf_event")                                                                   \
+	int sample_counter##slot(struct overflow *overflow)                                 \
+	{                                                                                   \
 		return sample_overflow(overflow, settings.counter_attributes[slot], false); \
 	}
 
@@ -356,7 +356,8 @@ static __always_inline void switch_in(struct task_struct *task)
 	struct member *member = visible_member(task);
 
 	/* Only the current task's scope can be told, so the way in counts if the way out did. */
-	if (!member || ((settings.by_cgroup || settings.by_cpu) && member->state == MEMBER_UNWATCHED))
+	if (!member ||
+	    ((settings.by_cgroup || settings.by_cpu) && member->state == MEMBER_UNWATCHED))
 		return;
 	member->state = MEMBER_UNWATCHED;
 	record_emit_bare(record_header(BPF_RECORD_SWITCH_IN, settings.off_cpu_attribute, member));

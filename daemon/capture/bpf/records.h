@@ -190,7 +190,7 @@ static __always_inline void put_payload(struct writer *writer, const struct draf
 	writer->offset += sizeof(head);
 	put_memory(writer,
 		   (struct address_range){ draft->payload + sizeof(head),
-		                           draft->payload + draft->payload_bytes },
+					   draft->payload + draft->payload_bytes },
 		   MEMORY_KERNEL);
 	writer->offset = (writer->offset + 7) & ~7ULL;
 }

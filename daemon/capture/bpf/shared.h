@@ -66,7 +66,7 @@ struct member {
 	bool waits_for_exec;
 	bool seeded; /* the loader named this process */
 	__u8 state;
-	__u32 exec_id; /* differs from the task's while it is inside exec */
+	__u32 exec_id;                     /* differs from the task's while it is inside exec */
 	struct address_range own_stack;    /* as far as it is known */
 	struct address_range last_mapping; /* that held the stack pointer */
 	__u64 syscall_start_ns;

@@ -44,7 +44,7 @@ struct goroutine {
 #define GO_LAST_CURG_WORD 26
 
 /* How far below the top of its stack the last signal's context lay. It seldom changes. */
-__u64 signal_context_depth = 0;
+__u64 signal_context_depth;
 
 static __always_inline bool range_holds(const struct address_range *range, __u64 address)
 {
@@ -56,7 +56,7 @@ static __always_inline struct address_range live_part(__u64 sp, __u64 top, __u64
 	__u64 bytes = top - sp;
 
 	return (struct address_range){ (sp & ~7ULL) - RED_ZONE_BYTES,
-		                       (sp + (bytes < limit ? bytes : limit) + 7) & ~7ULL };
+				       (sp + (bytes < limit ? bytes : limit) + 7) & ~7ULL };
 }
 
 /* Leaves zeros if it fails. */
@@ -209,8 +209,8 @@ static __always_inline struct address_range plan_go(struct task_struct *task, bo
 	__u64 thread =
 		checked_go_thread(task, remote, read_word(task, remote, thread_pointer(task) - 8));
 #else
-	__u64 thread = checked_go_thread(task, remote,
-					 read_word(task, remote, thread_pointer(task) + 16));
+	__u64 thread =
+		checked_go_thread(task, remote, read_word(task, remote, thread_pointer(task) + 16));
 #endif
 	if (!thread)
 		thread = checked_go_thread(task, remote, user_registers(task)[SAVED_GOROUTINE]);
@@ -230,7 +230,8 @@ static __always_inline struct address_range plan_go(struct task_struct *task, bo
 			left_at = stack.end - stack.start < MAX_GOROUTINE_BYTES
 					  ? stack.start
 					  : stack.end - MAX_GOROUTINE_BYTES;
-		plan->ranges[RANGE_GOROUTINE_STACK] = live_part(left_at, stack.end, MAX_STACK_BYTES);
+		plan->ranges[RANGE_GOROUTINE_STACK] =
+			live_part(left_at, stack.end, MAX_STACK_BYTES);
 		plan->ranges[RANGE_GOROUTINE] =
 			(struct address_range){ goroutine, goroutine + GOROUTINE_HEAD_BYTES };
 	}
