@@ -9,6 +9,9 @@
  */
 void name_put_short(struct buffer *out, const char *name);
 
+/* Whether characters beyond ASCII may be drawn. */
+bool locale_is_unicode(void);
+
 /* The columns that @text takes on a terminal, once made printable. */
 size_t cell_width(const char *text);
 

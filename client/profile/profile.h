@@ -12,7 +12,7 @@
 #include "common/interner.h"
 
 /* A good memory limit for a profile that is fed for as long as a session runs. */
-#define PROFILE_LIVE_BYTES (16 * MIB)
+#define PROFILE_LIVE_BYTES (32 * MIB)
 
 struct profile_options {
 	/*
@@ -45,6 +45,7 @@ struct profile_binary {
 	uint32_t path;     /* string */
 	uint32_t name;     /* string: the path's last part, or "[jit]" and the like; never empty */
 	uint32_t build_id; /* string */
+	bool system; /* the kernel, or the runtime library of C or C++ */
 	uint64_t key;
 };
 
@@ -72,6 +73,7 @@ struct profile_frame {
 	uint32_t file; /* string, or 0 */
 	uint32_t line;
 	uint32_t location;
+	uint64_t file_key;
 };
 
 /* An instruction. It has at least one frame: innermost first, and all but the last are inlined. */
@@ -85,7 +87,9 @@ struct profile_location {
 	uint64_t symbol_address; /* if @in_symbol */
 };
 
-/* Locations, innermost first. A stack that came empty has one, in the function "[no stack]". */
+#define NO_STACK_NAME "[no stack]"
+
+/* Locations, innermost first. A stack that came empty has one, in the function of that name. */
 struct profile_stack {
 	enum profd_stack_end end;
 	uint32_t count;
@@ -104,6 +108,7 @@ struct profile_thread {
 	uint32_t tid;
 	uint32_t process;
 	uint32_t name; /* string; never empty */
+	uint64_t birth_key; /* the same under all its names */
 	uint64_t key;
 };
 
@@ -142,7 +147,7 @@ int profile_create(const struct profile_options *options, struct profile **ret);
 void profile_destroy(struct profile *profile);
 DEFINE_GUARD(struct profile *, profile_destroy)
 
-/* Takes the next event of a stream, whose ids a decoder has checked. */
+/* Takes the next event of a stream, whose ids a decoder has checked. Failure is final. */
 int profile_add(struct profile *profile, const struct profd_event *event);
 
 /* Discards the samples so far, as a session's reset does. */
@@ -178,6 +183,12 @@ static inline const struct profile_binary *profile_frame_binary(const struct pro
 								uint32_t frame)
 {
 	return &profile->binaries.items[profile_frame_function(profile, frame)->binary];
+}
+
+/* The frame of the function that holds the code, into which the others are inlined. */
+static inline uint32_t location_outer_frame(const struct profile_location *location)
+{
+	return location->first_frame + location->frame_count - 1;
 }
 
 /* Release it with vector_deinit() or AUTO(vector_guard). */

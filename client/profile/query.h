@@ -94,3 +94,16 @@ static inline double table_percent(const struct table *table, size_t column, uin
 
 	return whole ? 100.0 * (double)weight / (double)whole : 0;
 }
+
+static inline bool row_is_last(const struct row *row)
+{
+	return row == &row->parent->children[row->parent->child_count - 1];
+}
+
+static inline bool query_sorts_by_total(const struct query *query)
+{
+	return query->sort_by_total || query->shape != QUERY_GROUPS;
+}
+
+/* What the rows of its call tree are. */
+enum dimension query_tree_dimension(const struct query *query);

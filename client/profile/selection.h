@@ -1,6 +1,7 @@
 /* Which samples a view is about: an event, a range of time, and filters. */
 #pragma once
 
+#include "client/profile/frame_walk.h"
 #include "client/profile/group.h"
 
 /*
@@ -49,3 +50,20 @@ bool selector_take(struct selector *selector, const struct profile_sample *sampl
 /* The part of @sample's weight that lies before @time_ns. */
 uint64_t sample_weight_before(const struct profile *profile, const struct profile_sample *sample,
 			      uint64_t time_ns);
+
+/* Whether its weight is the time that led up to it. Merged durations count as a point. */
+static inline bool sample_has_extent(const struct profile *profile,
+				     const struct profile_sample *sample)
+{
+	return sample->count == 1 && event_is_duration(&profile->events.items[sample->event]);
+}
+
+/* Tests groups against a filter's pattern or key, and remembers. Set @filter and zero the rest. */
+struct matcher {
+	const struct filter *filter;
+	struct map verdicts;
+};
+
+bool matcher_test(struct matcher *matcher, const struct profile *profile,
+		  const struct group *group);
+void matcher_deinit(struct matcher *matcher);

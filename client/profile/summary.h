@@ -44,3 +44,6 @@ void summary_print(FILE *out, const struct summary *summary);
 
 /* The summary of a stream of which only the End is known. */
 void summary_print_end(FILE *out, const struct profd_end *end);
+
+/* What follows a count of losses: "samples lost: the client did not read them in time". */
+const char *summary_loss_text(enum profd_lost_cause cause);

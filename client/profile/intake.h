@@ -1,0 +1,85 @@
+/* The private side of a profile: how a stream's events become its tables. */
+#pragma once
+
+#include "client/profile/profile.h"
+
+/* Set beside a thread's id in intake.tasks. Samples of its last moments may still come. */
+#define TASK_ENDED (UINT64_C(1) << 32)
+
+struct stream_symbol {
+	uint32_t function;
+	bool has_extent;
+	uint64_t address;
+};
+
+struct intake {
+	struct profile_options options;
+
+	/* The profile's ids, indexed by those of the stream's current epoch. */
+	id_vector strings;
+	id_vector events;
+	id_vector mappings;
+	id_vector locations;
+	id_vector stacks;
+	VECTOR(struct stream_symbol) symbols;
+
+	/* The profile's ids, by the keys of their content. */
+	struct map known_binaries;
+	struct map known_mappings;
+	struct map known_functions;
+	struct map known_locations;
+	struct map known_threads;
+
+	struct map tasks;     /* the thread that each tid is now */
+	struct map processes; /* the process that each pid is now */
+	uint64_t serial;      /* for keys of things that have no other identity */
+
+	uint64_t merge_step_ns;
+	size_t pinned_bytes; /* what the current epoch needed when it was last measured */
+	uint32_t events_since_check;
+
+	id_vector scratch_ids;
+	struct buffer scratch_text;
+};
+
+/* Gives every table its blank item. */
+int profile_tables_init(struct profile *profile);
+void profile_tables_deinit(struct profile *profile);
+
+/* The empty string is 0. */
+int profile_intern(struct profile *profile, const char *text, size_t size, uint32_t *ret);
+uint64_t profile_text_key(const struct profile *profile, uint32_t string);
+
+int intake_mapping(struct profile *profile, const struct profd_mapping *mapping);
+int intake_symbol(struct profile *profile, const struct profd_symbol *symbol);
+int intake_location(struct profile *profile, const struct profd_location *location);
+int intake_stack(struct profile *profile, const struct profd_stack *stack);
+
+int intake_thread_event(struct profile *profile, const struct profd_event *event);
+int intake_find_thread(struct profile *profile, uint32_t pid, uint32_t tid, uint32_t *ret);
+
+/* Brings a profile that has outgrown its memory limit well under it. */
+int profile_compact(struct profile *profile);
+
+static inline uint32_t translate(const id_vector *ids, uint32_t stream_id)
+{
+	return stream_id < ids->count ? ids->items[stream_id] : 0;
+}
+
+static inline int define(id_vector *ids, uint32_t stream_id, uint32_t id)
+{
+	if (stream_id >= ids->count && vector_resize(ids, (size_t)stream_id + 1))
+		return -ENOMEM;
+	ids->items[stream_id] = id;
+	return 0;
+}
+
+/* Finds the item of @table that has @key in @known, or else adds the one given. 0 on failure. */
+#define find_or_add(table, known, key, ...)                                              \
+	({                                                                               \
+		uint32_t found_ = (uint32_t)map_get(known, key);                         \
+		if (!found_ && !vector_push(table, __VA_ARGS__) &&                       \
+		    !map_set(known, key, (table)->count - 1))                            \
+			found_ = (uint32_t)(table)->count - 1;                           \
+		found_;                                                                  \
+	})

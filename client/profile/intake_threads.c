@@ -1,0 +1,96 @@
+/* Follows threads and processes, whose numbers are reused and whose names change. */
+#include "client/profile/group.h"
+#include "client/profile/intake.h"
+
+#define NO_NAME "[unknown]"
+
+/* Like the other functions here that give an id, it gives 0 on failure. */
+static uint32_t begin_process(struct profile *profile, uint32_t pid)
+{
+	struct intake *intake = profile->intake;
+	struct profile_process process = { .pid = pid, .key = key_mix(pid, ++intake->serial) };
+
+	if (vector_push(&profile->processes, process) ||
+	    map_set(&intake->processes, pid, profile->processes.count - 1))
+		return 0;
+	return (uint32_t)profile->processes.count - 1;
+}
+
+static uint32_t name_thread(struct profile *profile, struct profile_thread thread, uint32_t name)
+{
+	struct intake *intake = profile->intake;
+
+	thread.name = name;
+	if (!name && profile_intern(profile, NO_NAME, strlen(NO_NAME), &thread.name))
+		return 0;
+	thread.key = key_mix(thread.birth_key, profile_text_key(profile, thread.name));
+
+	uint32_t id = find_or_add(&profile->threads, &intake->known_threads, thread.key, thread);
+
+	return id && !map_set(&intake->tasks, thread.tid, id) ? id : 0;
+}
+
+static uint32_t begin_thread(struct profile *profile, uint32_t pid, uint32_t tid, bool new_process)
+{
+	struct intake *intake = profile->intake;
+	uint32_t process = new_process ? 0 : (uint32_t)map_get(&intake->processes, pid);
+	struct profile_thread thread = {
+		.tid = tid,
+		.process = process ?: begin_process(profile, pid),
+		.birth_key = key_mix(tid, ++intake->serial),
+	};
+
+	return thread.process ? name_thread(profile, thread, 0) : 0;
+}
+
+int intake_find_thread(struct profile *profile, uint32_t pid, uint32_t tid, uint32_t *ret)
+{
+	uint32_t id = (uint32_t)map_get(&profile->intake->tasks, tid);
+
+	if (!id || profile->processes.items[profile->threads.items[id].process].pid != pid)
+		id = begin_thread(profile, pid, tid, false);
+	*ret = id;
+	return id ? 0 : -ENOMEM;
+}
+
+static int start_thread(struct profile *profile, const struct profd_thread *given)
+{
+	uint32_t id;
+
+	if (given->existing)
+		return intake_find_thread(profile, given->pid, given->tid, &id)
+			       ?: map_set(&profile->intake->tasks, given->tid, id);
+	id = begin_thread(profile, given->pid, given->tid, given->pid == given->tid);
+	return id ? 0 : -ENOMEM;
+}
+
+static int rename_thread(struct profile *profile, const struct profd_thread *given)
+{
+	uint32_t name = translate(&profile->intake->strings, given->name);
+	uint32_t id;
+
+	if (given->exec && !begin_thread(profile, given->pid, given->tid, true))
+		return -ENOMEM;
+	if (intake_find_thread(profile, given->pid, given->tid, &id))
+		return -ENOMEM;
+
+	struct profile_thread thread = profile->threads.items[id];
+	struct profile_process *process = &profile->processes.items[thread.process];
+
+	if (given->pid == given->tid || !process->name)
+		process->name = name;
+	return name_thread(profile, thread, name) ? 0 : -ENOMEM;
+}
+
+int intake_thread_event(struct profile *profile, const struct profd_event *event)
+{
+	if (event->type == PROFD_EVENT_THREAD_START)
+		return start_thread(profile, &event->thread);
+	if (event->type == PROFD_EVENT_COMMAND)
+		return rename_thread(profile, &event->thread);
+
+	struct map *tasks = &profile->intake->tasks;
+	uint64_t task = map_get(tasks, event->thread.tid);
+
+	return task ? map_set(tasks, event->thread.tid, task | TASK_ENDED) : 0;
+}
