@@ -122,6 +122,7 @@ static int copy_init(struct copy *copy, struct profile *profile)
 	*profile = (struct profile){
 		.summary = profile->summary,
 		.generation = profile->generation + 1,
+		.discarded_samples = profile->discarded_samples,
 		.events = profile->events,
 		.samples = profile->samples,
 		.intake = profile->intake,

@@ -15,3 +15,9 @@ int profile_print_top(FILE *out, const struct profile *profile, size_t max_rows)
 /* Prints the result of @query. */
 int table_print(FILE *out, const struct profile *profile, const struct query *query,
 		const struct table *table);
+
+/* For each column, its event and how much of that was selected. */
+void table_print_heading(FILE *out, const struct profile *profile, const struct table *table);
+
+/* Runs @query, and unless it selects nothing, prints heading, table and a blank line. */
+int query_print(FILE *out, const struct profile *profile, const struct query *query);

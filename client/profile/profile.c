@@ -236,6 +236,7 @@ static int add_sample(struct profile *profile, const struct profd_event *event,
 
 static void discard_samples(struct profile *profile)
 {
+	profile->discarded_samples += profile->samples.count;
 	profile->samples.count = 0;
 	profile->intake->merge_step_ns = 0;
 	vector_for_each(event, &profile->events) {

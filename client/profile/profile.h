@@ -128,6 +128,7 @@ struct profile_sample {
 struct profile {
 	struct summary summary; /* the target, the time covered, losses, notices */
 	uint64_t generation;
+	uint64_t discarded_samples; /* by resets */
 	VECTOR(struct profile_event) events; /* their ids never change */
 	VECTOR(struct profile_binary) binaries;
 	VECTOR(struct profile_mapping) mappings;
@@ -183,6 +184,11 @@ static inline const struct profile_binary *profile_frame_binary(const struct pro
 								uint32_t frame)
 {
 	return &profile->binaries.items[profile_frame_function(profile, frame)->binary];
+}
+
+static inline bool function_is_no_stack(const struct profile *profile, const struct profile_function *function)
+{
+	return !function->named && !strcmp(profile_text(profile, function->name), NO_STACK_NAME);
 }
 
 /* The frame of the function that holds the code, into which the others are inlined. */

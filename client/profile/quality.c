@@ -23,7 +23,7 @@ static void measure_stack(const struct profile *profile, uint32_t id, uint64_t s
 			profile_frame_function(profile, location_outer_frame(location));
 		struct blame *blame = &blames[function->binary];
 
-		if (!function->named && !strcmp(profile_text(profile, function->name), NO_STACK_NAME))
+		if (function_is_no_stack(profile, function))
 			continue;
 		quality->totals.frames += samples;
 		if (function->named) {

@@ -106,7 +106,7 @@ static int add_notice(struct summary *summary, const struct profd_error *error)
 
 void summary_reset(struct summary *summary, uint64_t time_ns)
 {
-	summary->start_ns = summary->end_ns = MIN(time_ns, INT64_MAX);
+	summary->began_ns = summary->start_ns = summary->end_ns = MIN(time_ns, INT64_MAX);
 	summary->forgetful = false;
 	summary->totals = (struct profd_end){ 0 };
 	summary->gaps.count = 0;

@@ -23,6 +23,7 @@ struct summary {
 	struct profd_features features; /* its strings are NULL until Features comes */
 	uint64_t start_ns;              /* the time covered: later than 0 after a reset */
 	uint64_t end_ns;
+	uint64_t began_ns; /* what @start_ns was before any samples were forgotten */
 	bool ended;              /* End came: a recording without it was cut short */
 	bool forgetful;          /* a memory limit moved @start_ns */
 	struct profd_end totals; /* End's; without one, see quality.h */
@@ -47,3 +48,9 @@ void summary_print_end(FILE *out, const struct profd_end *end);
 
 /* What follows a count of losses: "samples lost: the client did not read them in time". */
 const char *summary_loss_text(enum profd_lost_cause cause);
+
+/* Whether the capture came to a proper end, and all of the recording is there. */
+static inline bool summary_is_complete(const struct summary *summary)
+{
+	return summary->ended && summary->totals.reason != PROFD_END_FAILED;
+}
