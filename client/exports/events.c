@@ -45,7 +45,8 @@ static void count_sample(struct profd_end *totals, const struct profile *profile
 		totals->sampled_time_ns += sample->weight;
 	for (uint32_t i = 0; i < stack->count; i++) {
 		const struct profile_function *function = profile_frame_function(
-			profile, location_outer_frame(&profile->locations.items[stack->locations[i]]));
+			profile,
+			location_outer_frame(&profile->locations.items[stack->locations[i]]));
 
 		totals->frames += !function_is_no_stack(profile, function);
 		totals->named_frames += function->named;

@@ -64,8 +64,9 @@ static int add_cell(struct folding *folding, const struct cell *cell)
 	while (frame_walk_inwards(profile, &walk));
 	if (sample->label)
 		r = r ?: push_name(folding, sample->label);
-	r = r ?: interner_add(&folding->lines, folding->scratch.items,
-			      folding->scratch.count * sizeof(uint32_t), &line);
+	r = r
+		    ?: interner_add(&folding->lines, folding->scratch.items,
+				    folding->scratch.count * sizeof(uint32_t), &line);
 	if (r < 0 || vector_resize(&folding->amounts, interner_count(&folding->lines)))
 		return -ENOMEM;
 	amount_add(&folding->amounts.items[line - 1], cell->amount);
@@ -145,14 +146,16 @@ int export_folded(const struct export_source *source, FILE *out)
 	struct cells cells = {
 		.events = &event,
 		.event_count = 1,
-		.dimensions = 1U << DIMENSION_THREAD | 1U << DIMENSION_CALL | 1U << DIMENSION_FUNCTION,
+		.dimensions =
+			1U << DIMENSION_THREAD | 1U << DIMENSION_CALL | 1U << DIMENSION_FUNCTION,
 	};
 	AUTO(folding_deinit)
 	struct folding folding = {
 		.profile = profile,
 		.name_of_string = calloc(interner_count(&profile->strings) + 1, sizeof(uint32_t)),
 	};
-	int r = folding.name_of_string ? cells_collect(&cells, profile, &source->selection) : -ENOMEM;
+	int r = folding.name_of_string ? cells_collect(&cells, profile, &source->selection)
+				       : -ENOMEM;
 
 	vector_for_each(cell, &cells.list)
 		r = r ?: add_cell(&folding, cell);

@@ -1,6 +1,7 @@
 #include "client/profile/cells.h"
 
-#define THREAD_DIMENSIONS (1U << DIMENSION_PROCESS | 1U << DIMENSION_THREAD | 1U << DIMENSION_COMMAND)
+#define THREAD_DIMENSIONS \
+	(1U << DIMENSION_PROCESS | 1U << DIMENSION_THREAD | 1U << DIMENSION_COMMAND)
 #define STACK_DIMENSIONS (~0U << DIMENSION_CALLER)
 
 void cells_deinit(struct cells *cells)
@@ -66,9 +67,8 @@ int cells_collect(struct cells *cells, const struct profile *profile,
 	AUTO(selector_destroy_guard) struct selector *selector = NULL;
 	AUTO_FREE uint32_t *columns = calloc(profile->events.count, sizeof(*columns));
 	AUTO(collector_deinit)
-	struct collector collector = {
-		cells, calloc(interner_count(&profile->stacks) + 1, sizeof(struct first_cell))
-	};
+	struct collector collector = { cells, calloc(interner_count(&profile->stacks) + 1,
+						     sizeof(struct first_cell)) };
 
 	if (!columns || !collector.by_stack || selector_create(profile, selection, &selector))
 		return -ENOMEM;

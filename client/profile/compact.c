@@ -141,8 +141,8 @@ static bool already_kept(struct copy *copy, enum table_kind kind, uint32_t *id)
 	return true;
 }
 
-#define KEEP(copy, kind, table, id, item)                                  \
-	((copy)->failed |= vector_push(&(copy)->new->table, item) != 0,    \
+#define KEEP(copy, kind, table, id, item)                                 \
+	((copy)->failed |= vector_push(&(copy)->new->table, item) != 0,   \
 	 (copy)->moved[kind].items[*(id)] = (copy)->new->table.count - 1, \
 	 *(id) = (copy)->new->table.count - 1)
 

@@ -140,8 +140,8 @@ static void put_function(struct buffer *out, const struct profile *profile, uint
 		buffer_put_text(out, function_name(profile, frame));
 }
 
-static void put_source(struct buffer *out, const struct profile *profile,
-		       const struct group *group, bool brief)
+static void put_source(struct buffer *out, const struct profile *profile, const struct group *group,
+		       bool brief)
 {
 	const struct profile_frame *frame = &profile->frames.items[group->item];
 	const char *path = profile_text(profile, frame->file);
@@ -222,7 +222,8 @@ const char *group_context(const struct profile *profile, const struct group *gro
 	}
 }
 
-/* "[kernel]" is a name, not a set of letters; so only a star or a question mark makes a wildcard. */
+/* "[kernel]" is a name, not a set of letters; so only a star or a question mark makes a wildcard.
+ */
 static bool text_matches(const char *text, const char *pattern)
 {
 	return !strcmp(text, pattern) || (strpbrk(pattern, "*?") && !fnmatch(pattern, text, 0));

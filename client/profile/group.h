@@ -52,7 +52,8 @@ void group_put_name(struct buffer *out, const struct profile *profile, const str
 void group_put_label(struct buffer *out, const struct profile *profile, const struct group *group);
 
 /* The bare name and the number of a process, a thread or a command. */
-const char *group_task_name(const struct profile *profile, const struct group *group, uint32_t *ret_number);
+const char *group_task_name(const struct profile *profile, const struct group *group,
+			    uint32_t *ret_number);
 
 /* What a table shows beside it, raw: a function's binary, a line's function; or "". */
 const char *group_context(const struct profile *profile, const struct group *group);

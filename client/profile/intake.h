@@ -75,11 +75,11 @@ static inline int define(id_vector *ids, uint32_t stream_id, uint32_t id)
 }
 
 /* Finds the item of @table that has @key in @known, or else adds the one given. 0 on failure. */
-#define find_or_add(table, known, key, ...)                                              \
-	({                                                                               \
-		uint32_t found_ = (uint32_t)map_get(known, key);                         \
-		if (!found_ && !vector_push(table, __VA_ARGS__) &&                       \
-		    !map_set(known, key, (table)->count - 1))                            \
-			found_ = (uint32_t)(table)->count - 1;                           \
-		found_;                                                                  \
+#define find_or_add(table, known, key, ...)                        \
+	({                                                         \
+		uint32_t found_ = (uint32_t)map_get(known, key);   \
+		if (!found_ && !vector_push(table, __VA_ARGS__) && \
+		    !map_set(known, key, (table)->count - 1))      \
+			found_ = (uint32_t)(table)->count - 1;     \
+		found_;                                            \
 	})

@@ -70,8 +70,9 @@ int intake_mapping(struct profile *profile, const struct profd_mapping *given)
 {
 	struct intake *intake = profile->intake;
 	struct profile_mapping mapping = {
-		.binary = find_binary(profile, given->kind, translate(&intake->strings, given->path),
-				      translate(&intake->strings, given->build_id)),
+		.binary =
+			find_binary(profile, given->kind, translate(&intake->strings, given->path),
+				    translate(&intake->strings, given->build_id)),
 		.offset = given->offset,
 		.address = given->address,
 		.size = given->size,

@@ -23,7 +23,8 @@ int json_print_new(FILE *out, json_t *value)
 		return -ENOMEM;
 
 	/* A failure to write shows in the stream. */
-	json_dumpf(owned, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(PERCENT_DIGITS));
+	json_dumpf(owned, out,
+		   JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(PERCENT_DIGITS));
 	return 0;
 }
 
@@ -61,10 +62,10 @@ static json_t *with(json_t *object, const char *key, json_t *value)
 
 static json_t *describe_event(const struct profile *profile, const struct profile_event *event)
 {
-	json_t *object = json_pack("{so ss so so}", "name", string_of(profile, event->name), "unit",
-				   event_weighs_time(event) ? "ns" : "count", "weight",
-				   number(event->sampled.weight), "samples",
-				   number(event->sampled.count));
+	json_t *object =
+		json_pack("{so ss so so}", "name", string_of(profile, event->name), "unit",
+			  event_weighs_time(event) ? "ns" : "count", "weight",
+			  number(event->sampled.weight), "samples", number(event->sampled.count));
 
 	if (!event->counted)
 		return object;
@@ -91,11 +92,11 @@ static json_t *with_faults(json_t *object, const struct profile *profile,
 	vector_for_each(entry, &quality->nameless) {
 		const struct profile_binary *binary = &profile->binaries.items[entry->binary];
 
-		nameless = append(nameless,
-				  json_pack("{so so so}", "path",
-					    string_of(profile, binary->path ?: binary->name),
-					    "build_id", string_of(profile, binary->build_id),
-					    "samples", number(entry->samples)));
+		nameless =
+			append(nameless, json_pack("{so so so}", "path",
+						   string_of(profile, binary->path ?: binary->name),
+						   "build_id", string_of(profile, binary->build_id),
+						   "samples", number(entry->samples)));
 	}
 	object = with(with(object, "stack_ends", ends), "gaps", gaps);
 	return with(with(object, "notices", notices), "binaries_without_symbols", nameless);
@@ -140,8 +141,8 @@ static json_t *with_code(json_t *object, const struct profile *profile, const st
 		object = with(with(object, "file", string_of(profile, frame->file)), "line",
 			      number(frame->line));
 	if (dimension == DIMENSION_ADDRESS && location->in_symbol)
-		object = with(with(object, "symbol_address", hex(location->symbol_address)), "offset",
-			      number(location->address - location->symbol_address));
+		object = with(with(object, "symbol_address", hex(location->symbol_address)),
+			      "offset", number(location->address - location->symbol_address));
 	return object;
 }
 

@@ -33,11 +33,13 @@ static int explain_unreadable(const struct recording_file *file, int error)
 	else if (!pread(file->fd, start, sizeof(start) - 1, 0))
 		log_message("%s is empty, not a recording; its capture never began", file->path);
 	else if (!strcmp(start, PERF_DATA_MAGIC))
-		log_message("%s is a perf.data file, not a recording; convert it with 'profctl import'",
-			    file->path);
+		log_message(
+			"%s is a perf.data file, not a recording; convert it with 'profctl import'",
+			file->path);
 	else
-		log_message("%s is not a profd recording; make one with 'profctl attach -o FILE PID'",
-			    file->path);
+		log_message(
+			"%s is not a profd recording; make one with 'profctl attach -o FILE PID'",
+			file->path);
 	return error;
 }
 
@@ -69,7 +71,8 @@ static int copy_pipe(struct recording_file *file)
 			return got ? -errno : 0;
 		if (pwrite(file->fd, piece, (size_t)got, (off_t)size) != got)
 			return -ENOMEM;
-		if (size < sizeof(piece) && size + (size_t)got >= sizeof(piece) && check_header(file))
+		if (size < sizeof(piece) && size + (size_t)got >= sizeof(piece) &&
+		    check_header(file))
 			return 0;
 		size += (size_t)got;
 	}

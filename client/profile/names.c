@@ -179,8 +179,8 @@ size_t cell_put(struct buffer *out, const char *text, size_t width)
 	/* The end of a name or a path says the most, so it gets two thirds. */
 	size_t head = 0, at = 0;
 
-	for (size_t next = 0, columns; (columns = step(&printable, &next)) + head <= (width - mark) / 3;
-	     at = next)
+	for (size_t next = 0, columns;
+	     (columns = step(&printable, &next)) + head <= (width - mark) / 3; at = next)
 		head += columns;
 	buffer_put(out, printable.data, at);
 	buffer_put_text(out, ellipsis());

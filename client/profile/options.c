@@ -100,8 +100,8 @@ static int find_selected_event(const struct profile *profile, const struct selec
 	*ret = 0;
 	for (size_t i = 0; i < profile->samples.count && *ret != best; i++) {
 		const struct profile_sample *sample = &profile->samples.items[i];
-		bool better = selection->event ? sample->event == best
-					       : !*ret || sample->event < *ret;
+		bool better =
+			selection->event ? sample->event == best : !*ret || sample->event < *ret;
 
 		if (better && selector_take(selector, sample, &amount))
 			*ret = sample->event;
@@ -126,7 +126,9 @@ static void suggest_from(struct suggestions *suggestions, const struct profile *
 {
 	AUTO(table_destroy_guard) struct table *table = NULL;
 	AUTO_BUFFER struct buffer label = { 0 };
-	struct query query = { .selection.event = event, .by = { filter->dimension }, .by_count = 1 };
+	struct query query = { .selection.event = event,
+			       .by = { filter->dimension },
+			       .by_count = 1 };
 	const char *start = filter->pattern + strspn(filter->pattern, "*?");
 	AUTO_FREE char *wanted = strndup(start, strcspn(start, "*?"));
 	uint32_t id;

@@ -36,7 +36,8 @@ static void put_stack_ends(struct buffer *out, const struct quality *quality)
 		if (quality->stack_ends[end] > quality->totals.samples / WORTH_EXPLAINING)
 			buffer_printf(
 				out, "%s of stacks %s\n",
-				format_share(quality->stack_ends[end], quality->totals.samples).text,
+				format_share(quality->stack_ends[end], quality->totals.samples)
+					.text,
 				reasons[end]);
 }
 
@@ -45,16 +46,18 @@ static void put_gaps(struct buffer *out, const struct summary *summary)
 	for (size_t i = 0; i < MIN(summary->gaps.count, MAX_GAPS_SHOWN); i++) {
 		const struct profd_lost *gap = &summary->gaps.items[i];
 
-		buffer_printf(out, "Gap from %s to %s: %s %s\n", format_duration(gap->since_ns).text,
+		buffer_printf(out, "Gap from %s to %s: %s %s\n",
+			      format_duration(gap->since_ns).text,
 			      format_duration(gap->time_ns).text, format_count(gap->count).text,
 			      gap->cause == PROFD_LOST_THROTTLED  ? "times throttled"
 			      : gap->cause == PROFD_LOST_SIDEBAND ? "records lost"
 								  : "samples lost");
 	}
 	if (summary->gaps.count > MAX_GAPS_SHOWN)
-		buffer_printf(out, "%zu more gaps, up to %s; 'profctl report --json' lists them\n",
-			      summary->gaps.count - MAX_GAPS_SHOWN,
-			      format_duration(summary->gaps.items[summary->gaps.count - 1].time_ns).text);
+		buffer_printf(
+			out, "%zu more gaps, up to %s; 'profctl report --json' lists them\n",
+			summary->gaps.count - MAX_GAPS_SHOWN,
+			format_duration(summary->gaps.items[summary->gaps.count - 1].time_ns).text);
 }
 
 static void put_exact_total(struct buffer *out, const struct profile *profile,
@@ -117,7 +120,8 @@ int profile_print_summary(FILE *out, const struct profile *profile)
 		summary.totals = quality.totals;
 	summary_put(&text, &summary);
 	if (summary.forgetful)
-		buffer_printf(&text, "The tables cover only the last %s; 'profctl report' covers all\n",
+		buffer_printf(&text,
+			      "The tables cover only the last %s; 'profctl report' covers all\n",
 			      format_duration(summary.end_ns - profile->summary.start_ns).text);
 	put_gaps(&text, &summary);
 	put_stack_ends(&text, &quality);
@@ -170,16 +174,22 @@ void table_print_heading(FILE *out, const struct profile *profile, const struct 
 	fputs(buffer_string(&text), out);
 }
 
-int query_print(FILE *out, const struct profile *profile, const struct query *query)
+int query_print(FILE *out, const struct profile *profile, const struct query *query,
+		const char *before, const char *after)
 {
 	AUTO(table_destroy_guard) struct table *table = NULL;
 	int r = query_run(profile, query, &table);
 
 	if (r || !table->root->child_count)
 		return r;
+	fputs(before, out);
 	table_print_heading(out, profile, table);
+	if (query->shape == QUERY_CALLERS || query->shape == QUERY_CALLEES)
+		fputs(query->shape == QUERY_CALLERS ? "Each function is called by those below it.\n"
+						    : "Each function calls those below it.\n",
+		      out);
 	r = table_print(out, profile, query, table);
-	fputc('\n', out);
+	fputs(after, out);
 	return r;
 }
 
@@ -191,7 +201,7 @@ int profile_print_top(FILE *out, const struct profile *profile, size_t max_rows)
 
 	vector_for_each(query, &queries) {
 		query->max_rows = query->by_count > 1 ? MAX(max_rows / 4, 1) : max_rows;
-		r = r ?: query_print(out, profile, query);
+		r = r ?: query_print(out, profile, query, "", "\n");
 	}
 	return r;
 }

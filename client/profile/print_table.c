@@ -40,8 +40,9 @@ struct printer {
 	struct column columns[16 + 2 * QUERY_MAX_COLUMNS];
 	size_t column_count;
 	struct buffer name_title;
-	struct buffer guides;      /* the lines that pass the current row on their way down */
-	VECTOR(size_t) guide_ends; /* by depth: how much of @guides stands before a row's children */
+	struct buffer guides; /* the lines that pass the current row on their way down */
+	VECTOR(size_t)
+		guide_ends; /* by depth: how much of @guides stands before a row's children */
 	struct buffer lead;
 	struct buffer text;
 };
@@ -165,7 +166,8 @@ static struct quantity format_latency(const struct latency *latency, enum field 
 	case FIELD_MAX:
 		return format_duration(latency->max_ns);
 	default:
-		return latency->failures ? format_count(latency->failures) : (struct quantity){ "" };
+		return latency->failures ? format_count(latency->failures)
+					 : (struct quantity){ "" };
 	}
 }
 
@@ -191,8 +193,9 @@ static struct quantity format_number(const struct printer *printer, const struct
 	case FIELD_COUNT:
 		return format_count(amount.count);
 	default:
-		return row->latency && cost->self.count ? format_latency(row->latency, column->field)
-							: blank;
+		return row->latency && cost->self.count
+			       ? format_latency(row->latency, column->field)
+			       : blank;
 	}
 }
 
@@ -206,7 +209,8 @@ static void put_description(struct printer *printer, const struct row *row, enum
 		buffer_printf(text, "(%s more)", format_count(row->folded).text);
 	else if (field == FIELD_NAME)
 		group_put_label(text, profile, group);
-	if (field == FIELD_NAME || row->folded || group->dimension != last_dimension(printer->query))
+	if (field == FIELD_NAME || row->folded ||
+	    group->dimension != last_dimension(printer->query))
 		return;
 
 	const struct profile_location *location =
@@ -215,8 +219,9 @@ static void put_description(struct printer *printer, const struct row *row, enum
 	if (field == FIELD_CONTEXT)
 		name_put_short(text, group_context(profile, group));
 	else if (field == FIELD_BINARY)
-		buffer_put_text(text, profile_text(profile,
-						   profile_frame_binary(profile, group->item)->name));
+		buffer_put_text(
+			text,
+			profile_text(profile, profile_frame_binary(profile, group->item)->name));
 	else if (field == FIELD_SYMBOL_ADDRESS && location->in_symbol)
 		buffer_printf(text, "0x%" PRIx64, location->symbol_address);
 	else if (location->in_symbol)
@@ -227,7 +232,8 @@ static void put_description(struct printer *printer, const struct row *row, enum
 static bool continues_chain(const struct row *row)
 {
 	const struct row *parent = row->parent;
-	size_t real_children = parent->child_count - !!parent->children[parent->child_count - 1].folded;
+	size_t real_children =
+		parent->child_count - !!parent->children[parent->child_count - 1].folded;
 
 	return parent->depth && real_children == 1 && !row->folded;
 }

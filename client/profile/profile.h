@@ -45,7 +45,7 @@ struct profile_binary {
 	uint32_t path;     /* string */
 	uint32_t name;     /* string: the path's last part, or "[jit]" and the like; never empty */
 	uint32_t build_id; /* string */
-	bool system; /* the kernel, or the runtime library of C or C++ */
+	bool system;       /* the kernel, or the runtime library of C or C++ */
 	uint64_t key;
 };
 
@@ -107,7 +107,7 @@ struct profile_process {
 struct profile_thread {
 	uint32_t tid;
 	uint32_t process;
-	uint32_t name; /* string; never empty */
+	uint32_t name;      /* string; never empty */
 	uint64_t birth_key; /* the same under all its names */
 	uint64_t key;
 };
@@ -128,7 +128,7 @@ struct profile_sample {
 struct profile {
 	struct summary summary; /* the target, the time covered, losses, notices */
 	uint64_t generation;
-	uint64_t discarded_samples; /* by resets */
+	uint64_t discarded_samples;          /* by resets */
 	VECTOR(struct profile_event) events; /* their ids never change */
 	VECTOR(struct profile_binary) binaries;
 	VECTOR(struct profile_mapping) mappings;
@@ -186,7 +186,8 @@ static inline const struct profile_binary *profile_frame_binary(const struct pro
 	return &profile->binaries.items[profile_frame_function(profile, frame)->binary];
 }
 
-static inline bool function_is_no_stack(const struct profile *profile, const struct profile_function *function)
+static inline bool function_is_no_stack(const struct profile *profile,
+					const struct profile_function *function)
 {
 	return !function->named && !strcmp(profile_text(profile, function->name), NO_STACK_NAME);
 }

@@ -1,10 +1,20 @@
 #include "client/profile/selection.h"
 
 /* Each thing is judged once. */
-enum verdict { UNJUDGED, TAKEN, REFUSED };
+enum verdict {
+	UNJUDGED,
+	TAKEN,
+	REFUSED
+};
 
 /* What a filter looks at in a sample. */
-enum aspect { ASPECT_THREAD, ASPECT_STACK, ASPECT_CPU, ASPECT_LABEL, ASPECT_COUNT };
+enum aspect {
+	ASPECT_THREAD,
+	ASPECT_STACK,
+	ASPECT_CPU,
+	ASPECT_LABEL,
+	ASPECT_COUNT
+};
 
 struct selector {
 	const struct profile *profile;

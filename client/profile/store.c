@@ -60,7 +60,8 @@ int store_create(char **ret_path)
 	char stamp[32];
 
 	if (put_directory(&text)) {
-		log_message("neither XDG_STATE_HOME nor HOME is set; name the recording with -o FILE");
+		log_message(
+			"neither XDG_STATE_HOME nor HOME is set; name the recording with -o FILE");
 		return -ENOENT;
 	}
 	strftime(stamp, sizeof(stamp), "%F_%H%M%S", localtime_r(&now, &(struct tm){ 0 }));
@@ -95,7 +96,8 @@ static int list_recordings(DIR *directory, const char *pattern, stored_vector *l
 		struct stat status;
 
 		if (fnmatch(pattern, entry->d_name, FNM_PERIOD) ||
-		    fstatat(dirfd(directory), entry->d_name, &status, 0) || !S_ISREG(status.st_mode))
+		    fstatat(dirfd(directory), entry->d_name, &status, 0) ||
+		    !S_ISREG(status.st_mode))
 			continue;
 
 		struct stored stored = { timespec_ns(status.st_mtim), (uint64_t)status.st_size };
@@ -119,7 +121,8 @@ static void remove_unless_in_use(DIR *directory, const char *name)
 void store_prune(void)
 {
 	AUTO_BUFFER struct buffer path = { 0 };
-	AUTO(closedir_guard) DIR *directory = put_directory(&path) ? NULL : opendir(buffer_string(&path));
+	AUTO(closedir_guard)
+	DIR *directory = put_directory(&path) ? NULL : opendir(buffer_string(&path));
 	AUTO(vector_guard) stored_vector list = { 0 };
 	uint64_t bytes = 0;
 
@@ -135,11 +138,10 @@ void store_prune(void)
 int store_newest(bool quiet, char **ret_path)
 {
 	AUTO_BUFFER struct buffer path = { 0 };
-	AUTO(closedir_guard) DIR *directory = put_directory(&path) ? NULL : opendir(buffer_string(&path));
+	AUTO(closedir_guard)
+	DIR *directory = put_directory(&path) ? NULL : opendir(buffer_string(&path));
 	AUTO(vector_guard) stored_vector list = { 0 };
-	int r = directory   ? list_recordings(directory, "*" SUFFIX, &list)
-		: path.size ? -errno
-			    : 0;
+	int r = directory ? list_recordings(directory, "*" SUFFIX, &list) : path.size ? -errno : 0;
 
 	if (r && r != -ENOENT)
 		return log_errno(r, "cannot read %s", buffer_string(&path));

@@ -23,7 +23,7 @@ struct summary {
 	struct profd_features features; /* its strings are NULL until Features comes */
 	uint64_t start_ns;              /* the time covered: later than 0 after a reset */
 	uint64_t end_ns;
-	uint64_t began_ns; /* what @start_ns was before any samples were forgotten */
+	uint64_t began_ns;       /* what @start_ns was before any samples were forgotten */
 	bool ended;              /* End came: a recording without it was cut short */
 	bool forgetful;          /* a memory limit moved @start_ns */
 	struct profd_end totals; /* End's; without one, see quality.h */

@@ -102,8 +102,8 @@ void table_destroy(struct table *table)
 struct layout {
 	const struct tally *tally;
 	struct stored_table *stored;
-	uint32_t *first_child;  /* by node: where its children start in @children */
-	uint32_t *children;     /* all nodes but the root, by parent */
+	uint32_t *first_child; /* by node: where its children start in @children */
+	uint32_t *children;    /* all nodes but the root, by parent */
 	uint32_t *node_of_row;
 };
 
@@ -117,7 +117,8 @@ static void layout_deinit(struct layout *layout)
 
 static int layout_init(struct layout *layout, const struct tally *tally)
 {
-	/* A folded row takes the place of at least one other, so there are no more rows than nodes. */
+	/* A folded row takes the place of at least one other, so there are no more rows than nodes.
+	 */
 	size_t count = tally->nodes.count;
 	struct stored_table *stored = calloc(1, sizeof(*stored));
 

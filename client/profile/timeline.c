@@ -52,8 +52,8 @@ static void spread(const struct timeline *timeline, uint64_t *weights,
 
 		for (; step < last; step++) {
 			uint64_t end_ns = timeline->from_ns + (step + 1) * timeline->step_ns;
-			uint64_t part =
-				MIN(sample_weight_before(profile, sample, end_ns) - skipped, weight);
+			uint64_t part = MIN(sample_weight_before(profile, sample, end_ns) - skipped,
+					    weight);
 
 			weights[step] += part;
 			skipped += part;
@@ -83,7 +83,8 @@ static int fill(struct timeline *timeline, const struct profile *profile, const 
 						 group_of_sample(profile, query->by[0], sample).key)
 				       : 0;
 
-		spread(timeline, timeline_series(timeline, found ? found - 1 : timeline->group_count),
+		spread(timeline,
+		       timeline_series(timeline, found ? found - 1 : timeline->group_count),
 		       profile, sample,
 		       sample_weight_before(profile, sample, query->selection.from_ns),
 		       amount.weight);

@@ -1,0 +1,162 @@
+/* profctl export: a recording in another tool's format. */
+#include <fnmatch.h>
+
+#include "client/commands/commands.h"
+#include "client/commands/usage.h"
+#include "client/exports/exports.h"
+#include "client/profile/options.h"
+#include "client/profile/output.h"
+#include "common/log.h"
+
+static const char help[] =
+	"Usage: profctl export [FILE] --format FORMAT [-o FILE] [OPTION...]\n"
+	"Converts a recording, by default the newest, and writes it to stdout or FILE.\n"
+	"\n"
+	"Formats:\n"
+	"  html                  an interactive report, as one file that works offline\n"
+	"  folded                stacks for flame graph tools and speedscope\n"
+	"  pprof                 for 'go tool pprof' and others\n"
+	"  firefox               for the Firefox Profiler\n"
+	"  text                  as 'perf script' prints samples\n"
+	"  qperfstream           for Hotspot and Qt Creator\n"
+	"  json                  every event, one object a line\n"
+	"  compact               every event, in a form that profctl reads again\n"
+	"The name given to -o implies one if it ends in .html, .folded, .pprof or .pb.gz.\n"
+	"\n";
+
+static const struct option long_options[] = {
+	{ "format", required_argument, NULL, 'f' },
+	{ "output", required_argument, NULL, 'o' },
+	{ "help", no_argument, NULL, 'h' },
+	SELECTION_OPTIONS,
+	{ 0 },
+};
+
+struct format {
+	const char *name;
+	int (*write)(const struct export_source *source, FILE *out); /* NULL for an encoding */
+	const char *file_names;                                      /* that imply it */
+	bool binary;
+	bool details;
+	enum encoding encoding;
+};
+
+static const struct format formats[] = {
+	{ "folded", export_folded, "*.folded" },
+	{ "pprof", export_pprof, "*.@(pprof|pb.gz)", .binary = true },
+	{ "text", export_text, .details = true },
+};
+
+struct request {
+	const char *path;
+	const char *output;
+	struct format format;
+	struct selection_options selection;
+	bool help;
+};
+
+static void request_deinit(struct request *request)
+{
+	selection_options_deinit(&request->selection);
+}
+
+static int choose_format(struct request *request, const char *name)
+{
+	struct format *chosen = &request->format;
+	const char *choices = "html, folded, pprof, firefox, text, qperfstream, json or compact";
+
+	for (const struct format *format = formats; format < formats + ARRAY_SIZE(formats);
+	     format++) {
+		if (name ? !strcmp(name, format->name)
+			 : request->output && format->file_names &&
+				    !fnmatch(format->file_names, request->output, FNM_EXTMATCH)) {
+			*chosen = *format;
+			return 0;
+		}
+	}
+	if (!name)
+		return usage_error("export", "choose a --format: %s", choices);
+	if (encoding_from_name(name, &chosen->encoding))
+		return usage_error("export", "there is no format '%s'; choose %s", name, choices);
+	chosen->name = name;
+	chosen->binary = chosen->encoding != ENCODING_JSON;
+	return 0;
+}
+
+static int parse_arguments(struct request *request, int argc, char **argv)
+{
+	const char *format = NULL;
+
+	for (int option;
+	     (option = usage_next_option(argc, argv, ":ho:", long_options, NULL)) != -1;) {
+		if (option == 'f')
+			format = optarg;
+		else if (option == 'o')
+			request->output = strcmp(optarg, "-") ? optarg : NULL;
+		else if (option == 'h')
+			request->help = true;
+		else if (selection_options_parse(&request->selection, option, optarg) <= 0)
+			return EXIT_USAGE;
+	}
+	if (request->help)
+		return 0;
+	if (argc - optind > 1)
+		return usage_error("export",
+				   "export reads one recording; to write '%s', put -o before it",
+				   argv[optind + 1]);
+	request->path = argv[optind];
+
+	int status = choose_format(request, format);
+
+	if (!status && request->format.binary && !request->output && isatty(STDOUT_FILENO))
+		return usage_error("export", "%s is not text; name a file with -o, or use a pipe",
+				   request->format.name);
+	return status;
+}
+
+/* The output has no header to say this in. */
+static void warn_if_cut_short(const struct recording_file *file, const struct summary *summary)
+{
+	if (!summary->ended)
+		log_message("%s was cut short, or is still being written; exporting what it holds",
+			    file->path);
+}
+
+static int export(const struct request *request, const struct recording_file *file)
+{
+	AUTO(profile_destroy_guard) struct profile *profile = NULL;
+	const struct format *format = &request->format;
+	struct export_source source = { .all_events = !request->selection.event };
+	struct output output;
+
+	if (format->write || selection_options_given(&request->selection)) {
+		if (recording_file_load(file,
+					&(struct profile_options){ .details = format->details },
+					&profile) ||
+		    selection_options_resolve(&request->selection, profile, &source.selection))
+			return EXIT_FAILURE;
+		source.profile = profile;
+		warn_if_cut_short(file, &profile->summary);
+	}
+	if (output_open(request->output, file, 1, &output))
+		return EXIT_FAILURE;
+	if (format->write)
+		return output_finish(&output, format->write(&source, output.file));
+	return output_finish(&output, export_events(file, format->encoding,
+						    profile ? &source : NULL, output.file));
+}
+
+int command_export(int argc, char **argv)
+{
+	AUTO(request_deinit) struct request request = { 0 };
+	AUTO_RECORDING_FILE struct recording_file file = { 0 };
+	int status = parse_arguments(&request, argc, argv);
+
+	if (status)
+		return status;
+	if (request.help) {
+		printf("%s%s", help, selection_help);
+		return EXIT_SUCCESS;
+	}
+	return recording_file_open(request.path, &file) ? EXIT_FAILURE : export(&request, &file);
+}

@@ -1,0 +1,343 @@
+/*
+ * pprof's format: a gzipped protocol buffer. Messages that follow each other read as one, so each
+ * item is written as a profile of its own when it is first needed, and none is held.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <zlib.h>
+
+#include "client/exports/exports.h"
+#include "client/exports/pprof.pb-c.h"
+#include "client/profile/cells.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+#define WRITE_BYTES (64 * KIB)
+#define MAX_LABELS 5
+
+struct writer {
+	const struct profile *profile;
+	gzFile gzip;
+	int error;
+	struct buffer packed;
+	struct buffer text;
+	struct interner texts; /* ids are their indexes */
+	struct map functions;  /* ids, by the profile's function and a file */
+	bool *mapping_written;
+	bool *location_written;
+	id_vector events;
+	id_vector first_values; /* by event's column */
+	VECTOR(int64_t) values;
+	VECTOR(uint64_t) locations;
+};
+
+static void writer_deinit(struct writer *writer)
+{
+	if (writer->gzip)
+		gzclose(writer->gzip);
+	buffer_deinit(&writer->packed);
+	buffer_deinit(&writer->text);
+	interner_deinit(&writer->texts);
+	map_deinit(&writer->functions);
+	free(writer->mapping_written);
+	free(writer->location_written);
+	vector_deinit(&writer->events);
+	vector_deinit(&writer->first_values);
+	vector_deinit(&writer->values);
+	vector_deinit(&writer->locations);
+}
+
+/* Keeps the first error, and returns whether all is still well. */
+static bool check(struct writer *writer, int result)
+{
+	writer->error = writer->error ?: MIN(result, 0);
+	return !writer->error;
+}
+
+static void compress_packed(struct writer *writer)
+{
+	struct buffer *packed = &writer->packed;
+
+	if (check(writer, buffer_status(packed)) && packed->size &&
+	    !gzfwrite(packed->data, packed->size, 1, writer->gzip))
+		check(writer, -errno ?: -EIO);
+	packed->size = 0;
+}
+
+static void emit(struct writer *writer, const Pprof__Profile *part)
+{
+	uint8_t *room = buffer_reserve(&writer->packed, pprof__profile__get_packed_size(part));
+
+	if (room)
+		writer->packed.size += pprof__profile__pack(part, room);
+	if (writer->packed.size >= WRITE_BYTES)
+		compress_packed(writer);
+}
+
+#define EMIT_ITEM(writer, field, item)                       \
+	({                                                   \
+		Pprof__Profile part_ = PPROF__PROFILE__INIT; \
+		__typeof__(item) item_ = item;               \
+		part_.n_##field = 1;                         \
+		part_.field = &item_;                        \
+		emit(writer, &part_);                        \
+	})
+
+static int64_t text_index(struct writer *writer, const char *raw)
+{
+	struct buffer *text = &writer->text;
+	uint32_t id = 0;
+
+	text->size = 0;
+	text_put_printable(text, raw, strlen(raw));
+	if (!check(writer, buffer_status(text)) || !text->size)
+		return 0;
+
+	int added = interner_add(&writer->texts, text->data, text->size, &id);
+
+	if (check(writer, added) && added)
+		EMIT_ITEM(writer, texts, (char *)buffer_string(text));
+	return id;
+}
+
+static int64_t string_index(struct writer *writer, uint32_t string)
+{
+	return text_index(writer, profile_text(writer->profile, string));
+}
+
+/* In pprof the file belongs to the function, not to the line. */
+static uint64_t function_id(struct writer *writer, const struct profile_frame *frame)
+{
+	const struct profile_function *known = &writer->profile->functions.items[frame->function];
+	uint64_t key = (uint64_t)frame->function << 32 | frame->file;
+	Pprof__Function function = PPROF__FUNCTION__INIT;
+
+	function.id = map_get(&writer->functions, key);
+	if (function.id)
+		return function.id;
+	function.id = writer->functions.count + 1;
+	function.name_text = string_index(writer, known->name);
+	function.linkage_name_text = string_index(writer, known->linkage_name);
+	function.file_text = string_index(writer, frame->file);
+	function.first_line = frame->file == known->file ? known->line : 0;
+	check(writer, map_set(&writer->functions, key, function.id));
+	EMIT_ITEM(writer, functions, &function);
+	return function.id;
+}
+
+static void write_mapping(struct writer *writer, uint32_t id)
+{
+	const struct profile_mapping *known = &writer->profile->mappings.items[id];
+	const struct profile_binary *binary = &writer->profile->binaries.items[known->binary];
+	Pprof__Mapping mapping = PPROF__MAPPING__INIT;
+
+	mapping.id = id;
+	mapping.start = known->address;
+	mapping.end = known->address + known->size;
+	mapping.offset = known->offset;
+	mapping.path_text = string_index(writer, binary->path ?: binary->name);
+	mapping.build_id_text = string_index(writer, binary->build_id);
+
+	/* Otherwise pprof names addresses from whatever file is at that path today. */
+	mapping.has_functions = mapping.has_files = mapping.has_lines = mapping.has_inlines = true;
+	EMIT_ITEM(writer, mappings, &mapping);
+	writer->mapping_written[id] = true;
+}
+
+static void write_location(struct writer *writer, uint32_t id)
+{
+	const struct profile_location *known = &writer->profile->locations.items[id];
+	AUTO_FREE Pprof__Line *lines = calloc(known->frame_count, sizeof(*lines));
+	AUTO_FREE Pprof__Line **pointers = calloc(known->frame_count, sizeof(Pprof__Line *));
+	Pprof__Location location = PPROF__LOCATION__INIT;
+
+	if (!lines || !pointers) {
+		check(writer, -ENOMEM);
+		return;
+	}
+	if (!writer->mapping_written[known->mapping])
+		write_mapping(writer, known->mapping);
+	for (uint32_t i = 0; i < known->frame_count; i++) {
+		const struct profile_frame *frame =
+			&writer->profile->frames.items[known->first_frame + i];
+
+		pprof__line__init(&lines[i]);
+		lines[i].function = function_id(writer, frame);
+		lines[i].line = frame->line;
+		pointers[i] = &lines[i];
+	}
+	location.id = id;
+	location.mapping = known->mapping;
+	location.address = known->address;
+	location.n_lines = known->frame_count;
+	location.lines = pointers;
+	EMIT_ITEM(writer, locations, &location);
+	writer->location_written[id] = true;
+}
+
+struct labels {
+	Pprof__Label items[MAX_LABELS];
+	Pprof__Label *pointers[MAX_LABELS];
+	size_t count;
+};
+
+static void add_label(struct writer *writer, struct labels *labels, const char *key, int64_t text)
+{
+	Pprof__Label *label = &labels->items[labels->count];
+
+	if (!text)
+		return;
+	pprof__label__init(label);
+	label->key_text = text_index(writer, key);
+	label->value_text = text;
+	labels->pointers[labels->count++] = label;
+}
+
+/* As text: pprof takes a number for a quantity, and prints 12345 as 12.3k. */
+static int64_t number_index(struct writer *writer, uint32_t number)
+{
+	char digits[16];
+
+	snprintf(digits, sizeof(digits), "%" PRIu32, number);
+	return text_index(writer, digits);
+}
+
+static void label_sample(struct writer *writer, const struct profile_sample *sample,
+			 struct labels *labels)
+{
+	const struct profile_thread *thread = &writer->profile->threads.items[sample->thread];
+	const struct profile_process *process = &writer->profile->processes.items[thread->process];
+
+	add_label(writer, labels, "thread", string_index(writer, thread->name));
+	add_label(writer, labels, "tid", number_index(writer, thread->tid));
+	add_label(writer, labels, "process", string_index(writer, process->name));
+	add_label(writer, labels, "pid", number_index(writer, process->pid));
+	add_label(writer, labels, "call", string_index(writer, sample->label));
+}
+
+static void write_cell(struct writer *writer, const struct cell *cell)
+{
+	const struct profile *profile = writer->profile;
+	const struct profile_sample *first = &profile->samples.items[cell->sample];
+	const struct profile_stack *stack = profile_stack(profile, cell->stack);
+	int64_t *values = &writer->values.items[writer->first_values.items[cell->column]];
+	Pprof__Sample sample = PPROF__SAMPLE__INIT;
+	struct labels labels = { 0 };
+
+	if (!check(writer, vector_resize(&writer->locations, stack->count)))
+		return;
+
+	/* Outermost first, so that the program is the first mapping, as pprof expects. */
+	for (uint32_t i = stack->count; i--;) {
+		if (!writer->location_written[stack->locations[i]])
+			write_location(writer, stack->locations[i]);
+		writer->locations.items[i] = stack->locations[i];
+	}
+	memset(writer->values.items, 0, writer->values.count * sizeof(*values));
+	if (event_weighs_time(&profile->events.items[first->event]))
+		*values++ = (int64_t)cell->amount.count;
+	*values = (int64_t)cell->amount.weight;
+	label_sample(writer, first, &labels);
+	sample.n_locations = stack->count;
+	sample.locations = writer->locations.items;
+	sample.n_values = writer->values.count;
+	sample.values = writer->values.items;
+	sample.n_labels = labels.count;
+	sample.labels = labels.pointers;
+	EMIT_ITEM(writer, samples, &sample);
+}
+
+static Pprof__Measure add_measure(struct writer *writer, const char *name, const char *unit)
+{
+	Pprof__Measure measure = PPROF__MEASURE__INIT;
+
+	measure.name_text = text_index(writer, name);
+	measure.unit_text = text_index(writer, unit);
+	EMIT_ITEM(writer, measures, &measure);
+	check(writer, vector_push(&writer->values, 0));
+	return measure;
+}
+
+/* An event that weighs time has two measures: its count and its time. Returns that of its weight.
+ */
+static Pprof__Measure add_event(struct writer *writer, uint32_t id)
+{
+	const struct profile_event *event = &writer->profile->events.items[id];
+	const char *name = profile_text(writer->profile, event->name);
+	AUTO_BUFFER struct buffer count_name = { 0 };
+
+	check(writer, vector_push(&writer->events, id));
+	check(writer, vector_push(&writer->first_values, (uint32_t)writer->values.count));
+	if (!event_weighs_time(event))
+		return add_measure(writer, name, "count");
+
+	/* The clock's get the names that pprof's users know. */
+	bool is_clock = event->kind == PROFD_ATTRIBUTE_CLOCK && !strcmp(name, "cpu-clock");
+
+	buffer_printf(&count_name, "%s-count", name);
+	add_measure(writer, is_clock ? "samples" : buffer_string(&count_name), "count");
+	return add_measure(writer, is_clock ? "cpu" : name, "nanoseconds");
+}
+
+static void write_header(struct writer *writer, const struct export_source *source)
+{
+	const struct profile *profile = writer->profile;
+	const struct selection *selection = &source->selection;
+	uint32_t chosen = selection_event(selection, profile);
+	const struct profile_event *event = &profile->events.items[chosen];
+	uint64_t from_ns = MAX(selection->from_ns, profile->summary.start_ns);
+	uint64_t to_ns = MIN(selection->to_ns ?: UINT64_MAX, profile->summary.end_ns);
+	Pprof__Profile header = PPROF__PROFILE__INIT;
+
+	EMIT_ITEM(writer, texts, (char *)"");
+	for (uint32_t id = 1; id < profile->events.count && source->all_events; id++)
+		if (id != chosen && profile->events.items[id].sampled.count)
+			add_event(writer, id);
+
+	/* It comes last, since readers that ignore the default take the last measure. */
+	Pprof__Measure measure = add_event(writer, chosen);
+
+	header.default_measure_text = measure.name_text;
+	header.period_measure = &measure;
+	header.period = (int64_t)event->period;
+	if (event->kind == PROFD_ATTRIBUTE_CLOCK && event->frequency_hz)
+		header.period = (int64_t)(NS_PER_S / event->frequency_hz);
+	header.realtime_ns = (int64_t)(profile->summary.features.start_realtime_ns + from_ns);
+	header.duration_ns = (int64_t)(to_ns - MIN(from_ns, to_ns));
+	emit(writer, &header);
+}
+
+int export_pprof(const struct export_source *source, FILE *out)
+{
+	const struct profile *profile = source->profile;
+	AUTO(cells_deinit)
+	struct cells cells = { .dimensions = 1U << DIMENSION_THREAD | 1U << DIMENSION_CALL |
+					     1U << DIMENSION_ADDRESS };
+	AUTO_CLOSE int fd = fcntl(fileno(out), F_DUPFD_CLOEXEC, 0);
+
+	if (fd < 0)
+		return -errno;
+
+	AUTO(writer_deinit)
+	struct writer writer = {
+		.profile = profile,
+		.gzip = gzdopen(fd, "wb3"),
+		.mapping_written = calloc(profile->mappings.count, sizeof(bool)),
+		.location_written = calloc(profile->locations.count, sizeof(bool)),
+	};
+
+	if (writer.gzip)
+		take_fd(&fd);
+	if (!writer.gzip || !writer.mapping_written || !writer.location_written)
+		return -ENOMEM;
+	write_header(&writer, source);
+	cells.events = writer.events.items;
+	cells.event_count = writer.events.count;
+	check(&writer, cells_collect(&cells, profile, &source->selection));
+	for (size_t i = 0; i < cells.list.count && !writer.error; i++)
+		write_cell(&writer, &cells.list.items[i]);
+	compress_packed(&writer);
+	if (gzclose(take_ptr(writer.gzip)) != Z_OK)
+		check(&writer, -errno ?: -EIO);
+	return writer.error;
+}
