@@ -1,0 +1,1 @@
+"""Benchmarks of profd beside its peers. Run them with `make bench BENCH=--help`."""

@@ -1,0 +1,114 @@
+"""Runs benchmarks, and prints the medians of their runs as Markdown tables."""
+
+import argparse
+import inspect
+import os
+import re
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+from harness import BUILD, Machine
+
+from . import cost, latency, offline, target
+
+# Each takes a machine and a length in seconds, and returns one run's {row: {column: number}}.
+BENCHMARKS = {
+    "redis-10s": (cost.redis, 10),
+    "cpp-10s": (cost.cpp, 10),
+    "redis": (cost.redis, 60),
+    "cpp": (cost.cpp, 60),
+    "build": (cost.build, 20),
+    "flight-recorder": (cost.flight_recorder, 30),
+    "20khz": (cost.high_rate, 5),
+    "many-cpus": (cost.many_cpus, 2),
+    "target-time": (target.time_taken, 2),
+    "bystander": (target.bystander, 3),
+    "off-cpu": (target.off_cpu, 5),
+    "syscalls": (target.syscalls, 2),
+    "latency": (latency.redis, 10),
+    "threads": (latency.many_threads, 1),
+    "report": (offline.report, 25),
+    "import": (offline.import_perf_data, 30),
+}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        prog="make bench BENCH=", description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="\n".join(f"  {name:16} {seconds:2} s  {run.__doc__.splitlines()[0]}"
+                         for name, (run, seconds) in BENCHMARKS.items()))
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
+    parser.add_argument("--seconds", type=float, help="instead of each one's own length")
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+    if os.geteuid() != 0:
+        parser.error("run it as root, which BPF needs")
+    if Path("/run/profd/profd.sock").exists():
+        parser.error("stop profd.socket first: the service's CPU time would go uncounted")
+    return arguments
+
+
+def cell(values):
+    if not values:
+        return ""
+    value = statistics.median(values)
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def print_table(runs):
+    rows = list(dict.fromkeys(row for run in runs for row in run))
+    columns = list(dict.fromkeys(name for run in runs for row in run.values() for name in row))
+    print("| | " + " | ".join(columns) + " |\n|---|" + "---:|" * len(columns))
+    for row in rows:
+        cells = [cell([run[row][column] for run in runs if column in run.get(row, ())])
+                 for column in columns]
+        print(f"| {row} | " + " | ".join(cells) + " |")
+
+
+def describe_machine():
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    versions = [subprocess.check_output([program, "--version"], text=True).strip()
+                for program in (BUILD / "bin/profctl", "perf")]
+    return (f"{model[1] if model else os.uname().machine}, {os.cpu_count()} CPUs, "
+            f"Linux {os.uname().release}, {', '.join(versions)}; "
+            f"load average {os.getloadavg()[0]:.1f} at the start.")
+
+
+def run_benchmark(prefix, name, seconds, run_count):
+    benchmark, own_seconds = BENCHMARKS[name]
+    seconds = seconds or own_seconds
+    runs = []
+    for number in range(run_count):
+        print(f"{name}: run {number + 1} of {run_count}", file=sys.stderr)
+        with Machine(prefix) as machine:
+            runs.append(benchmark(machine, seconds))
+    print(f"\n## {name} ({seconds:g} s, median of {run_count})\n\n{inspect.getdoc(benchmark)}\n")
+    print_table(runs)
+    sys.stdout.flush()
+
+
+def main():
+    arguments = parse_arguments()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    print(describe_machine())
+    failed = []
+    with tempfile.TemporaryDirectory(prefix="profd-bench-") as prefix:
+        Path(prefix, "bin").symlink_to(BUILD / "bin")
+        for name in arguments.names or BENCHMARKS:
+            try:
+                run_benchmark(Path(prefix), name, arguments.seconds, arguments.runs)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+    return f"failed: {', '.join(failed)}" if failed else 0
+
+
+sys.exit(main())

@@ -1,0 +1,136 @@
+"""What the profiler itself uses: CPU, memory and disk."""
+
+import json
+import subprocess
+import time
+
+from harness import BUILD, SOURCE
+from harness.captures import start_daemon
+from harness.servers import Redis
+
+from .measure import cpu_so_far_s, memory_mb
+from .profilers import DWARF, Perf, Profd, clock, lost_percent, warm_up
+
+OURS = "profctl attach + export"
+PEERS = {"perf record + perf script": Perf.script,
+         "perf record + hotspot-perfparser": Perf.perfparser}
+SHORT_S = 0.25
+
+
+def pipelines(record):
+    """Each one's recorder and whole cost. `record` is given a recorder's class and options."""
+    ours = record(Profd)
+    results = {OURS: (ours, ours.cost.then(ours.decode()))}
+    perf = record(Perf, *clock(), *DWARF)
+    results.update({name: (perf, perf.cost.then(decode(perf))) for name, decode in PEERS.items()})
+    return results
+
+
+def tabulate(results):
+    rows = {name: {"samples": recorder.samples,
+                   "CPU, s": cost.cpu_s,
+                   "µs a sample": 1e6 * cost.cpu_s / recorder.samples,
+                   "bytes a sample": recorder.bytes / recorder.samples,
+                   "peak RSS, MB": cost.rss_mb,
+                   "peak PSS, MB": cost.pss_mb} for name, (recorder, cost) in results.items()}
+    end = results[OURS][0].end
+    rows[OURS]["whole stacks, %"] = 100 * end["whole_stacks"] / end["samples"]
+    best = min(rows[peer]["µs a sample"] for peer in PEERS)
+    for row in rows.values():
+        row["% of the faster peer"] = 100 * row["µs a sample"] / best
+    return rows
+
+
+def steady(machine, pid, seconds):
+    """A short capture and the long one give two points of a line: start-up, and each sample."""
+    warm_up(machine, pid)
+    short, long = (pipelines(lambda kind, *options: kind(machine, pid, *options).stop(length))
+                   for length in (min(SHORT_S, seconds / 4), seconds))
+    rows = tabulate(long)
+    for name, row in rows.items():
+        (few, small), (many, large) = short[name], long[name]
+        each_s = (large.cpu_s - small.cpu_s) / (many.samples - few.samples)
+        row["start-up CPU, ms"] = 1e3 * (small.cpu_s - each_s * few.samples)
+        row["µs each further sample"] = 1e6 * each_s
+    return rows
+
+
+def busy_redis(machine):
+    server = Redis(machine)
+    server.load()
+    return server.pid
+
+
+def redis(machine, seconds):
+    """Debian's redis under redis-benchmark, at 999 Hz, from attach to named stacks with inlines.
+
+    Each row sums all its processes: for profd, the client, broker, opener and worker, and then
+    the export of folded stacks. RSS adds the processes' peaks; PSS counts a shared page once.
+    """
+    return steady(machine, busy_redis(machine), seconds)
+
+
+def cpp(machine, seconds):
+    """Heavily inlined C++ with debug information, measured as redis is."""
+    return steady(machine, machine.start(machine.workload("word_index.cpp"), 1e6).pid, seconds)
+
+
+def build(machine, seconds):
+    """A parallel C++ build, of five small files for each second given, at 999 Hz."""
+    files = [f"part{number}" for number in range(int(5 * seconds))]
+    for name in files:
+        (machine.directory / f"{name}.cpp").write_text(
+            f"#include <vector>\nint {name}(int n) {{ return std::vector<int>(n, n).back(); }}\n")
+    script = f"read go; exec make -s -B -j$(nproc) CXXFLAGS=-O2 {'.o '.join(files)}.o"
+    machine.run("g++", "-c", "part0.cpp")
+
+    def record(kind, *options):
+        make = machine.start("sh", "-c", script, stdin=subprocess.PIPE,
+                             env={"PATH": "/usr/bin:/bin"})
+        recorder = kind(machine, make.pid, *options)
+        make.stdin.close()
+        recorder.stop(after_s=3600)  # both end with their target
+        assert make.wait() == 0
+        return recorder
+
+    return tabulate(pipelines(record))
+
+
+def flight_recorder(machine, seconds):
+    """A detached session that keeps ten minutes of a busy redis, at 99 Hz, once it has started."""
+    daemon = start_daemon(machine)
+    session = machine.profctl("attach", busy_redis(machine), "-F", 99, "--detach", "--keep", "10m")
+    time.sleep(min(3, seconds))
+    before_s, began = cpu_so_far_s(daemon.pid), time.monotonic()
+    time.sleep(seconds)
+    share = (cpu_so_far_s(daemon.pid) - before_s) / (time.monotonic() - began)
+    rss_mb, pss_mb = memory_mb(daemon.pid)
+    machine.profctl("session", "save", int(session.stdout), "-o", "kept.profd")
+    return {"broker, opener and worker": {
+        "% of one core": 100 * share, "peak RSS, MB": rss_mb, "PSS, MB": pss_mb,
+        "samples kept": machine.read("kept.profd").end["samples"]}}
+
+
+def high_rate(machine, seconds):
+    """Two busy threads at 20 kHz."""
+    pid = machine.start(machine.workload("word_index.cpp"), 1e6, 2).pid
+    recorders = {"profctl attach": Profd(machine, pid, "-F", 20000).stop(seconds),
+                 "perf record": Perf(machine, pid, *clock(20000), *DWARF).stop(seconds)}
+    return {name: {"samples": recorder.samples, "lost": recorder.lost,
+                   "lost, %": lost_percent(recorder)} for name, recorder in recorders.items()}
+
+
+def many_cpus(machine, seconds):
+    """One worker's pipeline on synthetic rings, of many CPUs at 999 Hz each."""
+    program = "tests/bench/replay_rings"
+    machine.run("make", "-s", "-C", BUILD, program, cwd=SOURCE, timeout=600)
+    rows = {}
+    for cpus in (4, 16, 64, 256):
+        result = json.loads(machine.run(BUILD / program, cpus, max(1, round(seconds))).stdout)
+        rows[f"{cpus} CPUs"] = {
+            "samples": result["samples"],
+            "whole stacks, %": 100 * result["whole_stacks"] / result["samples"],
+            "frames a stack": result["frames"] / result["samples"],
+            "µs a sample": result["cpu_ns"] / 1e3 / result["samples"],
+            "samples a second that one core holds": 1e9 * result["samples"] / result["cpu_ns"]}
+    return rows

@@ -1,0 +1,74 @@
+"""Reading recordings: reports, the web page, and perf's files."""
+
+import time
+
+from harness.page import Page, open_browser
+
+from .cost import busy_redis
+from .measure import measure
+from .profilers import DWARF, Perf, Profd, clock, last_event
+
+HIGH_HZ = 20000
+SAMPLES_A_SECOND = 40000
+
+
+def figures(cost, samples):
+    return {"samples": samples, "wall, s": cost.wall_s, "CPU, s": cost.cpu_s,
+            "CPU, µs a sample": 1e6 * cost.cpu_s / samples, "peak RSS, MB": cost.rss_mb}
+
+
+def open_page(machine, recording):
+    page = machine.directory / "page.html"
+    machine.profctl("export", recording, "--format", "html", "-o", page)
+    with open_browser() as browser:
+        began = time.monotonic()
+        Page(browser, page).settle()
+        return {"wall, s": time.monotonic() - began, "file, MB": page.stat().st_size / 1e6}
+
+
+def report(machine, seconds):
+    """A report on 40,000 real samples of C++ for each second given, and on a tenth of them.
+
+    perf gets the tenth only: at 8 KB a sample, a million would fill most disks' spare room.
+    """
+    def record(kind, samples, *options):
+        program = machine.start(machine.workload("word_index.cpp"), samples / HIGH_HZ, 2)
+        return kind(machine, program.pid, *options).stop(after_s=3600)
+
+    wanted = SAMPLES_A_SECOND * seconds
+    perf = record(Perf, wanted / 10, *clock(HIGH_HZ), *DWARF)
+    rows = {}
+    for name, options in (("perf report", ()), ("perf report --no-inline", ("--no-inline",))):
+        cost = measure(machine, "perf", "report", "-i", perf.path, "--stdio", "-g", "none",
+                       *options)
+        rows[f"{name}, a tenth"] = figures(cost, perf.samples)
+    best_us = min(row["CPU, µs a sample"] for row in rows.values())
+
+    for name, samples in (("a tenth", wanted / 10), ("all", wanted)):
+        ours = record(Profd, samples, "-F", HIGH_HZ)
+        row = figures(measure(machine, "profctl", "report", ours.path), ours.samples)
+        row["times faster a sample"] = best_us / row["CPU, µs a sample"]
+        rows[f"profctl report, {name}"] = row
+    rows["the page in Chromium, all"] = {"samples": ours.samples, **open_page(machine, ours.path)}
+    return rows
+
+
+def import_perf_data(machine, seconds):
+    """The same perf.data, with DWARF stacks at 999 Hz, through each reader."""
+    rows = {}
+    for name, start in (("C++", lambda: machine.start(machine.workload("word_index.cpp"), 1e6).pid),
+                        ("redis", lambda: busy_redis(machine))):
+        before = len(machine.processes)
+        pid = start()
+        workload = machine.processes[before:]
+        perf = Perf(machine, pid, *clock(), *DWARF).stop(seconds)
+        for process in workload:
+            process.kill()
+        perf.perfparser()  # warms the page cache
+        theirs = perf.perfparser()
+        ours = measure(machine, "profctl", "import", perf.path, "-o", "imported.profd")
+        rows[f"{name}: hotspot-perfparser"] = figures(theirs, perf.samples)
+        rows[f"{name}: profctl import"] = {
+            **figures(ours, last_event(machine, "imported.profd")["samples"]),
+            "times faster": theirs.wall_s / ours.wall_s}
+    return rows

@@ -1,0 +1,95 @@
+"""profctl run stands between a command and its caller without either noticing."""
+
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from harness import Stream
+from harness.captures import PIPES
+
+COUNT_SIGNALS = """
+import signal, sys
+number = int(sys.argv[1])
+signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+print("ready", flush=True)
+signal.sigwait([number])
+sys.exit(42 if signal.sigtimedwait([number], 0.2) else 41)
+"""
+
+
+def test_passes_on_stdio_and_exit_status(anyone):
+    result = anyone.profctl("run", "sh", "-c", "cat; echo oops >&2; exit 7", input="in\n", status=7)
+    assert result.stdout == "in\n"
+    assert result.stderr.startswith("oops\n")
+
+
+def test_prints_the_top_functions(machine):
+    result = machine.profctl("run", "--", machine.workload("shares.c"), 0.2)
+    assert "burn_half" in result.stderr and result.stdout == ""
+
+
+def test_the_command_inherits_nothing_of_ours(machine):
+    for probe in (["ls", "/proc/self/fd"], ["grep", "^Sig[BI]", "/proc/self/status"]):
+        assert machine.profctl("run", "-o", "x", *probe).stdout == machine.run(*probe).stdout
+
+
+def test_dies_of_the_commands_signal_after_saving(machine):
+    stream = machine.record("run", "sh", "-c", "kill -KILL $$", status=-signal.SIGKILL)
+    assert stream.end and "samples" in stream.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_forwards_a_signal_once(machine, number):
+    process = machine.start("profctl", "run", "-o", "x", "/usr/bin/python3", "-c", COUNT_SIGNALS,
+                            int(number), **PIPES)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(number)
+    assert process.wait(30) == 41
+    assert machine.read("x").end
+
+
+def test_ctrl_c_on_a_terminal_reaches_the_command_once(machine):
+    keyboard, terminal = pty.openpty()
+    process = machine.start("profctl", "run", "-o", "x", "/usr/bin/python3", "-c", COUNT_SIGNALS, 2,
+                            preexec_fn=lambda: open(os.ttyname(0)).close(), stdin=terminal, **PIPES)
+    assert process.stdout.readline() == "ready\n"
+    os.write(keyboard, b"\x03")
+    assert process.wait(30) == 41
+    assert machine.read("x").end
+    os.close(keyboard)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize("command, status", [("no-such-command", 127), ("/etc/passwd", 126)])
+def test_a_command_that_cannot_run_spares_the_output(machine, command, status):
+    (machine.directory / "old").write_text("precious")
+    [message] = machine.profctl("run", "-o", "old", command, status=status).stderr.splitlines()
+    assert f"cannot run {command}" in message
+    assert (machine.directory / "old").read_text() == "precious"
+
+
+def test_a_refused_session_does_not_run_the_command(machine):
+    machine.profctl("run", "-e", "no-such-event", "touch", "ran", status=1)
+    assert not (machine.directory / "ran").exists()
+
+
+def test_a_stream_on_stdout_stays_clean(machine):
+    result = machine.profctl("run", "--format", "json", "echo", "hello")
+    assert Stream(result.stdout).end
+    assert result.stderr.startswith("hello\n")
+
+
+def test_waits_for_the_command_after_the_duration(machine):
+    stream = machine.record("run", "-d", "10ms", "sh", "-c", "sleep 0.5; exit 3", status=3)
+    assert stream.end["reason"] == "duration"
+
+
+def test_does_not_wait_for_what_the_command_leaves_behind(machine):
+    process = machine.start("profctl", "run", "-o", "x", "sh", "-c", "sleep 120 &",
+                            stderr=subprocess.DEVNULL)
+    status = process.wait(60)
+    os.killpg(process.pid, signal.SIGKILL)
+    assert status == 0 and machine.read("x").end
