@@ -1,5 +1,6 @@
 /* The comparison's data. DiffDescription in page/comparison.js is the other side of this file. */
 #include "client/profile/diff.h"
+#include "client/profile/json_report.h"
 #include "client/profile/names.h"
 #include "client/profile/quality.h"
 #include "client/views/html.h"
@@ -24,8 +25,8 @@ static json_t *describe_function(const char *name, const char *binary)
 	AUTO_BUFFER struct buffer label = { 0 };
 
 	name_put_short(&label, name);
-	return json_pack("{so so so}", "name", page_text(name), "label",
-			 page_text(buffer_string(&label)), "context", page_text(binary));
+	return json_pack("{so so so}", "name", json_printable(name), "label",
+			 json_printable(buffer_string(&label)), "context", json_printable(binary));
 }
 
 static int number_function(struct function_list *list, const char *name, const char *binary,
@@ -95,10 +96,10 @@ static json_t *describe_side(const struct html_diff_side *side, struct amount wh
 
 	if (quality_measure(side->profile, &quality))
 		return NULL;
-	return json_pack("{so sI sI sI sb}", "title", page_text(side->title), "weight",
+	return json_pack("{so sI sI sI sb}", "title", json_printable(side->title), "weight",
 			 (json_int_t)whole.weight, "samples", (json_int_t)whole.count, "lost",
 			 (json_int_t)quality.totals.lost_samples, "complete",
-			 page_is_complete(&side->profile->summary));
+			 summary_is_complete(&side->profile->summary));
 }
 
 int html_write_diff(const struct html_diff_side *before, const struct html_diff_side *after,
@@ -126,7 +127,7 @@ int html_write_diff(const struct html_diff_side *before, const struct html_diff_
 		changed_count += function->self.significant;
 	/* clang-format off */
 	json_t *description = json_pack("{so sb s[oo] so sO sI sI}",
-		"event", page_text(profile_text(after->profile, event->name)),
+		"event", json_printable(profile_text(after->profile, event->name)),
 		"isTime", event_weighs_time(event),
 		"sides", describe_side(before, diff->whole[DIFF_BEFORE]),
 			describe_side(after, diff->whole[DIFF_AFTER]),

@@ -1,4 +1,5 @@
 /* The report's data. ReportDescription in page/recording.js is the other side of this file. */
+#include "client/profile/json_report.h"
 #include "client/profile/print.h"
 #include "client/profile/quality.h"
 #include "client/views/html.h"
@@ -22,9 +23,9 @@ static json_t *describe_group(const struct profile *profile, const struct sample
 	if (group->dimension == DIMENSION_BINARY &&
 	    profile_frame_binary(profile, group->item)->kind == PROFD_MAPPING_KERNEL)
 		kernel = json_true();
-	return json_pack("{so so so so* so*}", "name", page_text(buffer_string(&name)), "label",
-			 page_text(buffer_string(&label)), "context",
-			 page_text(group_context(profile, group)), "binary", binary, "kernel",
+	return json_pack("{so so so so* so*}", "name", json_printable(buffer_string(&name)),
+			 "label", json_printable(buffer_string(&label)), "context",
+			 json_printable(group_context(profile, group)), "binary", binary, "kernel",
 			 kernel);
 }
 
@@ -58,11 +59,12 @@ static json_t *describe_events(const struct profile *profile, const struct sampl
 
 		if (event->kind == PROFD_ATTRIBUTE_CLOCK && event->period)
 			period_ns = event->period;
-		json_t *entry = json_pack(
-			"{so sb sb sI sI}", "name", page_text(profile_text(profile, event->name)),
-			"isTime", event_weighs_time(event), "isDuration", event_is_duration(event),
-			"periodNs", (json_int_t)period_ns, "size",
-			(json_int_t)pack->tracks.items[id].size);
+		json_t *entry =
+			json_pack("{so sb sb sI sI}", "name",
+				  json_printable(profile_text(profile, event->name)), "isTime",
+				  event_weighs_time(event), "isDuration", event_is_duration(event),
+				  "periodNs", (json_int_t)period_ns, "size",
+				  (json_int_t)pack->tracks.items[id].size);
 
 		if (json_array_append_new(list, entry))
 			return NULL;
@@ -112,7 +114,7 @@ static json_t *describe_origin(const struct profd_features *features)
 		buffer_printf(&text, "%s · Linux %s · %s, %u CPU%s", features->host,
 			      features->kernel, features->arch, features->cpu_count,
 			      features->cpu_count == 1 ? "" : "s");
-	return page_text(buffer_string(&text));
+	return json_printable(buffer_string(&text));
 }
 
 /* The summary that "profctl report" prints. */
@@ -145,10 +147,10 @@ static json_t *describe_report(const struct profile *profile, const struct selec
 
 	/* clang-format off */
 	return json_pack("{so so so sb sb sI so so so so si so sI sI}",
-		"target", page_text(summary->features.target),
+		"target", json_printable(summary->features.target),
 		"origin", describe_origin(&summary->features),
 		"notes", describe_notes(profile),
-		"complete", page_is_complete(summary),
+		"complete", summary_is_complete(summary),
 		"filtered", selection->filter_count || selection->from_ns || selection->to_ns,
 		"noticeCount", (json_int_t)summary->notices.count,
 		"totals", describe_totals(profile),

@@ -2,8 +2,6 @@
 
 #include <libdeflate.h>
 
-#include "common/text.h"
-
 #define COMPRESSION_LEVEL 3
 #define BYTES_PER_LINE 3072
 
@@ -12,17 +10,6 @@ static const uint8_t page_head[] = {
 };
 
 DEFINE_GUARD(struct libdeflate_compressor *, libdeflate_free_compressor)
-
-json_t *page_text(const char *text)
-{
-	AUTO_BUFFER struct buffer printable = { 0 };
-
-	if (text)
-		text_put_printable(&printable, text, strlen(text));
-	const char *string = buffer_string(&printable);
-
-	return printable.failed ? NULL : json_string(string);
-}
 
 static void write_base64_line(const uint8_t *data, size_t size, FILE *out)
 {

@@ -80,7 +80,7 @@ static void draw_title(const struct screen *screen, const struct browser *browse
 	if (screen->paused) {
 		state = "paused";
 		style = STYLE_WARM;
-	} else if (summary->ended ? summary->totals.reason != PROFD_END_FAILED : screen->growing) {
+	} else if (summary_is_complete(summary) || (screen->growing && !summary->ended)) {
 		state = summary->ended ? "complete" : "live";
 		style = STYLE_GOOD;
 	}
