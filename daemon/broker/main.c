@@ -20,7 +20,7 @@ static const char usage[] =
 	"\n"
 	"  --socket PATH    listen here (default " PROFD_SERVICE_SOCKET ")\n"
 	"  --config FILE    read settings from here (default " CONFIG_DEFAULT_PATH ")\n"
-	"  --check-config   only check the settings, and print them\n"
+	"  --check-config   only check the settings, and print them unless --quiet\n"
 	"  --embedded       serve just the sockets on descriptors 3 and 4, as profctl arranges\n"
 	"  --help, --version\n";
 
@@ -49,7 +49,7 @@ static void prepare_process(void)
 	mallopt(M_ARENA_MAX, 1);
 }
 
-static int check_config(const char *path)
+static int check_config(const char *path, bool quiet)
 {
 	struct failure failure;
 	struct config config;
@@ -58,7 +58,8 @@ static int check_config(const char *path)
 		log_message("%s", failure.message);
 		return EXIT_FAILURE;
 	}
-	config_print(&config, stdout);
+	if (!quiet)
+		config_print(&config, stdout);
 	return EXIT_SUCCESS;
 }
 
@@ -68,6 +69,7 @@ int main(int argc, char **argv)
 		{ "socket", required_argument, NULL, 's' },
 		{ "config", required_argument, NULL, 'c' },
 		{ "check-config", no_argument, NULL, 'k' },
+		{ "quiet", no_argument, NULL, 'q' },
 		{ "embedded", no_argument, NULL, 'e' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
@@ -75,6 +77,7 @@ int main(int argc, char **argv)
 	};
 	const char *socket_path = PROFD_SERVICE_SOCKET;
 	const char *config_path = CONFIG_DEFAULT_PATH;
+	bool quiet = false;
 	int mode = 0;
 
 	for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
@@ -84,6 +87,8 @@ int main(int argc, char **argv)
 			socket_path = optarg;
 		else if (option == 'c')
 			config_path = optarg;
+		else if (option == 'q')
+			quiet = true;
 		else
 			mode = option;
 	}
@@ -94,7 +99,7 @@ int main(int argc, char **argv)
 	if (mode == 'h' || mode == 'v')
 		return fputs(mode == 'h' ? usage : PACKAGE_STRING "\n", stdout) < 0;
 	if (mode == 'k')
-		return check_config(config_path);
+		return check_config(config_path, quiet);
 	prepare_process();
 	if (mode == 'e')
 		return service_run_embedded() ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -1,0 +1,1 @@
+"""Tests that need a whole machine, and the rig that boots one."""

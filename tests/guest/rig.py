@@ -1,0 +1,109 @@
+"""Boots QEMU guests of the host's own Debian release, emulated, so that no KVM is needed.
+
+Downloads come from the host's apt sources and are cached in guest/ of the build directory.
+Neither the host's dpkg architectures nor its boot files are touched.
+"""
+
+import hashlib
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import BUILD
+
+CACHE = BUILD / "guest"
+QEMU_OPTIONS = ["-accel", "tcg", "-m", "1024", "-nic", "none", "-display", "none",
+                "-serial", "stdio", "-no-reboot"]
+
+
+def run(*command, **options):
+    """Returns the command's output; if it fails, so does the test, showing that output."""
+    result = subprocess.run([str(word) for word in command], stdin=subprocess.DEVNULL, text=True,
+                            errors="replace", capture_output=True, **options)
+    assert result.returncode == 0, f"{command}\n{result.stdout[-6000:]}\n{result.stderr[-6000:]}"
+    return result.stdout
+
+
+def cached(name, make):
+    """A directory of the cache. Unless it is there, make() fills it, and it appears only whole."""
+    final, partial = CACHE / name, CACHE / f"{name}.partial"
+    if not final.exists():
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        make(partial)
+        partial.rename(final)
+    return final
+
+
+def digest(words):
+    return hashlib.sha256(" ".join(sorted(words)).encode()).hexdigest()[:12]
+
+
+def apt_sources():
+    """The host's source files that name its own release."""
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    parts = Path("/etc/apt/sources.list.d")
+    files = [Path("/etc/apt/sources.list"), *parts.glob("*.list"), *parts.glob("*.sources")]
+    return [file for file in files
+            if file.exists() and re.search(rf"^[^#\n]*\s{release}\s", file.read_text(), re.M)]
+
+
+def apt(architecture, *arguments, **options):
+    """Runs apt-get for an empty system of that architecture."""
+    def apt_get(state, *words, **more):
+        settings = {"APT::Architecture": architecture, "APT::Architectures": architecture,
+                    "Dir::State": state, "Dir::State::status": state / "status",
+                    "Dir::Cache": state / "cache", "Dir::Etc::SourceList": "-",
+                    "Dir::Etc::SourceParts": state / "sources", "APT::Sandbox::User": "root"}
+        return run("apt-get", "-qy", "--no-install-recommends",
+                   *(f"-o{name}={value}" for name, value in settings.items()), *words, **more)
+
+    def update(state):
+        for directory in ("lists/partial", "cache/archives/partial", "sources"):
+            (state / directory).mkdir(parents=True)
+        (state / "status").touch()
+        for file in apt_sources():
+            shutil.copy(file, state / "sources")
+        apt_get(state, "update", "--error-on=any")
+
+    return apt_get(cached(f"apt-{architecture}", update), *arguments, **options)
+
+
+def resolve(architecture, *packages):
+    """Those packages and all that they depend on."""
+    return re.findall(r"^Inst (\S+)", apt(architecture, "-s", "install", *packages), re.M)
+
+
+def unpack(architecture, packages, directory):
+    """Downloads exactly these packages, and extracts their files without running any script."""
+    apt(architecture, "download", *packages, cwd=directory)
+    for package in sorted(directory.glob("*.deb")):
+        run("dpkg-deb", "-x", package, directory)
+        package.unlink()
+
+
+def kernel(architecture):
+    """The directory of the distribution's kernel: boot/vmlinuz-*, and lib/modules/*."""
+    def fetch(directory):
+        packages = resolve(architecture, f"linux-image-{architecture}")
+        unpack(architecture, [name for name in packages if re.match(r"linux-image-\d", name)],
+               directory)
+
+    return cached(f"kernel-{architecture}", fetch)
+
+
+def pack_initramfs(directory, init, archive):
+    """Archives a directory that holds bin/busybox, with the shell commands of init as /init."""
+    (directory / "init").write_text(f"#!/bin/busybox sh\n/bin/busybox --install -s /bin\n{init}")
+    (directory / "init").chmod(0o755)
+    run("sh", "-c", 'find . | cpio -o -H newc --quiet >"$0"', archive, cwd=directory)
+    return archive
+
+
+def boot(emulator, kernel_directory, initramfs, command_line, *options, timeout=600):
+    """Runs a guest until it powers off, and returns what it wrote to its console."""
+    return run(emulator, *QEMU_OPTIONS, *options, "-initrd", initramfs,
+               "-kernel", next(kernel_directory.glob("boot/vmlinuz-*")),
+               "-append", f"quiet panic=-1 {command_line}", timeout=timeout)
