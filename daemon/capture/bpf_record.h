@@ -13,7 +13,7 @@ enum bpf_record_kind {
 	 * and @weight is the duration.
 	 */
 	BPF_RECORD_SAMPLE,
-	BPF_RECORD_SWITCH_OUT, /* with a stack, unless BPF_RECORD_PREEMPTED */
+	BPF_RECORD_SWITCH_OUT, /* with a stack */
 	BPF_RECORD_WAKEUP,     /* @tid, which was blocked, is runnable */
 	BPF_RECORD_SWITCH_IN,
 	BPF_RECORD_BLOCKED, /* with a stack: found blocked at attach or resume */

@@ -1,4 +1,5 @@
 /* Steers a running capture, and reports its totals. */
+#include "common/clock.h"
 #include "daemon/capture/describe.h"
 #include "daemon/capture/outlet.h"
 #include "daemon/capture/refusal.h"
@@ -25,18 +26,48 @@ struct capture_usage capture_usage(const struct capture *capture)
 	};
 }
 
+/* A running total from some earlier time, or 0 if nothing tells. */
+static uint64_t read_cpu_ns(const struct capture *capture, const struct reading *sideband)
+{
+	static const char key[] = "usage_usec ";
+	char text[1024];
+
+	if (capture->spec.target_count)
+		return sideband->running_ns;
+	if (capture->site.cgroup_fd < 0 || !CPU_EQUAL(&capture->plan.cpus, &capture->site.host.cpus) ||
+	    read_text_at(capture->site.cgroup_fd, "cpu.stat", text, sizeof(text)) ||
+	    strncmp(text, key, strlen(key)) != 0)
+		return 0;
+	return strtoull(text + strlen(key), NULL, 10) * NS_PER_US;
+}
+
+static uint64_t sampled_cpu_ns(const struct capture *capture, const struct reading *sideband)
+{
+	uint64_t cpu_ns = capture->paused ? capture->cpu_ns_at_pause : read_cpu_ns(capture, sideband);
+
+	return MAX(cpu_ns, capture->skipped_cpu_ns) - capture->skipped_cpu_ns;
+}
+
+void capture_begin_timing(struct capture *capture)
+{
+	struct reading sideband = source_read(&capture->sideband);
+
+	capture->skipped_cpu_ns = read_cpu_ns(capture, &sideband);
+}
+
 static int set_paused(struct capture *capture, bool paused)
 {
 	if (capture->paused == paused)
 		return 0;
 
-	uint64_t cpu_ns = source_read(&capture->sideband).running_ns;
+	struct reading sideband = source_read(&capture->sideband);
+	uint64_t cpu_ns = read_cpu_ns(capture, &sideband);
 	int error = capture->probes ? probes_run(capture->probes, !paused) : 0;
 
 	if (paused)
 		capture->cpu_ns_at_pause = cpu_ns;
 	else
-		capture->paused_cpu_ns += cpu_ns - capture->cpu_ns_at_pause;
+		capture->skipped_cpu_ns += cpu_ns - capture->cpu_ns_at_pause;
 	capture->paused = paused;
 	sampler_for_each(source, capture) error = error ?: source_enable(source, !paused);
 	return error;
@@ -112,18 +143,6 @@ static int send_counter(const struct capture *capture, const struct measure *mea
 	return OUTLET_SEND(&capture->site.outlet, WORKER_COUNTER, counter, &counter);
 }
 
-static uint64_t targets_cpu_ns(const struct capture *capture, const struct reading *sideband)
-{
-	const struct capture_spec *spec = &capture->spec;
-	bool every_cpu = CPU_EQUAL(&capture->plan.cpus, &capture->sideband.cpus);
-
-	/* An event on a whole CPU runs while it idles, too. */
-	if (!spec->target_count && (spec->cgroup_fd < 0 || !every_cpu))
-		return 0;
-	return (capture->paused ? capture->cpu_ns_at_pause : sideband->running_ns) -
-	       capture->paused_cpu_ns;
-}
-
 static int report_probes(struct capture *capture, struct worker_totals *totals)
 {
 	uint64_t lost_tasks = probes_lost_tasks(capture->probes);
@@ -148,7 +167,7 @@ int capture_report(struct capture *capture)
 {
 	struct reading sideband = source_read(&capture->sideband);
 	struct worker_totals totals = {
-		.cpu_time_ns = targets_cpu_ns(capture, &sideband),
+		.cpu_time_ns = sampled_cpu_ns(capture, &sideband),
 		.lost_perf_sideband = sideband.lost,
 	};
 	int error = capture->probes ? report_probes(capture, &totals) : 0;

@@ -28,7 +28,7 @@ struct capture {
 	struct map given_up; /* pids that can no longer be followed */
 	bool paused;
 	bool reported_lost_tasks;
-	uint64_t paused_cpu_ns; /* what the targets used during pauses that have ended */
+	uint64_t skipped_cpu_ns; /* used by the targets before sampling began, and in past pauses */
 	uint64_t cpu_ns_at_pause;
 };
 
@@ -41,3 +41,6 @@ int capture_open_source(struct capture *capture, struct source *source, struct f
 
 /* Posts a sentinel on every CPU, unless that is done. Sources on CPUs need them first. */
 int capture_watch_cpus(struct capture *capture, struct failure *failure);
+
+/* The targets' CPU time counts from now. */
+void capture_begin_timing(struct capture *capture);

@@ -289,6 +289,7 @@ static int begin(struct capture *capture)
 {
 	int error = announce_threads(capture);
 
+	capture_begin_timing(capture);
 	if (!error && capture->probes)
 		error = probes_run(capture->probes, true);
 	sampler_for_each(source, capture) if (!error && !source->attr.enable_on_exec) error =

@@ -193,7 +193,7 @@ int sample_tracepoint(void *raw)
 		.header = record_header(BPF_RECORD_SAMPLE, tracepoint->attribute, member),
 		.payload_type = BPF_SECTION_TRACEPOINT,
 		.payload_bytes = tracepoint_bytes(raw, tracepoint),
-		.payload = (__u64)raw,
+		.payload = raw,
 	};
 
 	/* The kernel has put a pointer where the common fields belong: the type, flags and pid. */
@@ -212,7 +212,7 @@ static __always_inline void emit_call(void *context, struct draft *draft, __u64 
 	draft->header.weight = draft->header.time_ns - start_ns;
 	draft->payload_type = BPF_SECTION_CALL;
 	draft->payload_bytes = bytes;
-	draft->payload = (__u64)call;
+	draft->payload = call;
 	draft->payload_head = call->number;
 	record_emit(context, draft);
 }
@@ -342,11 +342,7 @@ static __always_inline void switch_out(void *context, struct task_struct *task, 
 					     member) };
 
 	member->state = preempted ? MEMBER_RUNNABLE : MEMBER_BLOCKED;
-	if (preempted) {
-		draft.header.flags = BPF_RECORD_PREEMPTED;
-		record_emit_bare(draft.header);
-		return;
-	}
+	draft.header.flags = preempted ? BPF_RECORD_PREEMPTED : 0;
 	draft_in_kernel(&draft);
 	record_emit(context, &draft);
 }

@@ -1,7 +1,7 @@
 /*
  * Writes the records of bpf_record.h. Each is measured first and then built in place in the ring,
  * so its bytes are copied once. To add a section, count it in record_bytes() and write it in
- * record_emit().
+ * record_write().
  */
 #pragma once
 
@@ -14,35 +14,36 @@
 /* A view into the ring has a constant size, so a record ends with room for the last one. */
 #define VIEW_BYTES 1024
 #define MAX_PAYLOAD_BYTES 8192
+#define MAX_COPY_STEPS (RANGE_COUNT * MAX_STACK_BYTES / VIEW_BYTES)
 #define WAKEUP_INTERVAL_NS 1000000
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
 
+/* Adding this makes the verifier forget a number, so that paths which differ only in it merge. */
+volatile __u64 unknown_zero;
+
 /* What a program wants written, besides the task's registers and stacks. */
 struct draft {
 	struct bpf_record header;
 	bool kernel_frames;
 	bool code;
+	__u8 own_frames;    /* of our program and the tracing code, atop the kernel's stack */
 	__u32 payload_type; /* a section of @payload_bytes from the kernel address @payload */
 	__u32 payload_bytes;
-	__u64 payload;
+	const void *payload;
 	__u64 payload_head; /* replaces its first word */
 };
 
 struct writer {
 	struct bpf_dynptr *record;
 	struct task_struct *task;
+	const struct stack_plan *plan;
 	__u64 size;
 	__u64 offset;
-	struct address_range left; /* to copy */
-};
-
-enum memory {
-	MEMORY_KERNEL,
-	MEMORY_USER,
-	MEMORY_REMOTE,
+	__u64 next_range;
+	struct address_range left; /* to copy, of the present range */
 };
 
 static __always_inline struct bpf_record record_header(enum bpf_record_kind kind, __u16 attribute,
@@ -74,8 +75,18 @@ static __always_inline void record_emit_bare(struct bpf_record header)
 		__sync_fetch_and_add(&state.lost_records, 1);
 }
 
+static __always_inline void put_section(struct writer *writer, __u32 type, __u32 size, __u64 value)
+{
+	struct bpf_section *section =
+		bpf_dynptr_data(writer->record, writer->offset, sizeof(*section));
+
+	if (section)
+		*section = (struct bpf_section){ type, size, value };
+	writer->offset += sizeof(*section);
+}
+
 /* Copies no further than the end of a page, since a failed read gives nothing at all. */
-static __always_inline long copy_piece(struct writer *writer, enum memory memory)
+static __always_inline bool copy_piece(struct writer *writer, bool remote)
 {
 	__u64 from = writer->left.start;
 	__u64 size = PAGE_BYTES - from % PAGE_BYTES;
@@ -87,55 +98,46 @@ static __always_inline long copy_piece(struct writer *writer, enum memory memory
 	if (writer->size - writer->offset >= PAGE_BYTES) {
 		to = bpf_dynptr_data(writer->record, writer->offset, PAGE_BYTES);
 		if (size > PAGE_BYTES)
-			return 1;
+			return false;
 	} else {
 		to = bpf_dynptr_data(writer->record, writer->offset, VIEW_BYTES);
 		if (size > VIEW_BYTES)
 			size = VIEW_BYTES;
 	}
 	if (!to)
-		return 1;
-	if (memory == MEMORY_KERNEL)
-		bpf_probe_read_kernel(to, size, (void *)from);
-	else
-		read_user(writer->task, memory == MEMORY_REMOTE, to, size, from);
+		return false;
+	read_user(writer->task, remote, to, size, from);
 	writer->offset += size;
 	writer->left.start += size;
-	return writer->left.start == writer->left.end;
+	return true;
 }
 
-static long copy_kernel_piece(__u64 index, void *writer)
+/* One turn of the loop that copies every range. Returns 1 at the end. */
+static __always_inline long copy_step(struct writer *writer, bool remote)
 {
-	return copy_piece(writer, MEMORY_KERNEL);
+	if (writer->left.start == writer->left.end) {
+		__u64 index = writer->next_range++;
+
+		opaque(index);
+		if (index >= RANGE_COUNT)
+			return 1;
+		writer->left = writer->plan->ranges[index];
+		if (writer->left.start == writer->left.end)
+			return 0;
+		put_section(writer, BPF_SECTION_STACK, writer->left.end - writer->left.start,
+			    writer->left.start);
+	}
+	return copy_piece(writer, remote) ? 0 : 1;
 }
 
-static long copy_user_piece(__u64 index, void *writer)
+static long copy_local_step(__u64 index, void *writer)
 {
-	return copy_piece(writer, MEMORY_USER);
+	return copy_step(writer, false);
 }
 
-static long copy_remote_piece(__u64 index, void *writer)
+static long copy_remote_step(__u64 index, void *writer)
 {
-	return copy_piece(writer, MEMORY_REMOTE);
-}
-
-static __always_inline void put_section(struct writer *writer, __u32 type, __u32 size, __u64 value)
-{
-	struct bpf_section section = { type, size, value };
-
-	bpf_dynptr_write(writer->record, writer->offset, &section, sizeof(section), 0);
-	writer->offset += sizeof(section);
-}
-
-static __always_inline void put_memory(struct writer *writer, struct address_range range,
-				       enum memory memory)
-{
-	writer->left = range;
-	bpf_loop(2 * MAX_STACK_BYTES / VIEW_BYTES,
-		 memory == MEMORY_KERNEL ? copy_kernel_piece
-		 : memory == MEMORY_USER ? copy_user_piece
-					 : copy_remote_piece,
-		 writer, 0);
+	return copy_step(writer, true);
 }
 
 static __always_inline void put_registers(struct writer *writer)
@@ -154,21 +156,8 @@ static __always_inline void put_registers(struct writer *writer)
 		to[i] = saved[saved_word_of(i)];
 }
 
-static __always_inline void put_stacks(struct writer *writer, const struct stack_plan *plan,
-				       bool remote)
-{
-#pragma unroll
-	for (int i = 0; i < RANGE_COUNT; i++) {
-		struct address_range range = plan->ranges[i];
-
-		if (range.start == range.end)
-			continue;
-		put_section(writer, BPF_SECTION_STACK, range.end - range.start, range.start);
-		put_memory(writer, range, remote ? MEMORY_REMOTE : MEMORY_USER);
-	}
-}
-
-static __always_inline void put_kernel_frames(struct writer *writer, void *context, bool remote)
+static __always_inline void put_kernel_frames(struct writer *writer, void *context, bool remote,
+					      __u8 skipped)
 {
 	put_section(writer, BPF_SECTION_KERNEL_FRAMES, KERNEL_FRAMES_BYTES, 0);
 
@@ -178,21 +167,25 @@ static __always_inline void put_kernel_frames(struct writer *writer, void *conte
 	if (to && remote)
 		bpf_get_task_stack(writer->task, to, KERNEL_FRAMES_BYTES, 0);
 	else if (to)
-		bpf_get_stack(context, to, KERNEL_FRAMES_BYTES, 0);
+		bpf_get_stack(context, to, KERNEL_FRAMES_BYTES, skipped);
 }
 
 static __always_inline void put_payload(struct writer *writer, const struct draft *draft)
 {
-	__u64 head = draft->payload_head;
+	__u64 bytes = draft->payload_bytes;
+	__u64 *to = NULL;
 
-	put_section(writer, draft->payload_type, draft->payload_bytes, 0);
-	bpf_dynptr_write(writer->record, writer->offset, &head, sizeof(head), 0);
-	writer->offset += sizeof(head);
-	put_memory(writer,
-		   (struct address_range){ draft->payload + sizeof(head),
-					   draft->payload + draft->payload_bytes },
-		   MEMORY_KERNEL);
-	writer->offset = (writer->offset + 7) & ~7ULL;
+	put_section(writer, draft->payload_type, bytes, 0);
+	opaque(bytes);
+	if (bytes <= VIEW_BYTES)
+		to = bpf_dynptr_data(writer->record, writer->offset, VIEW_BYTES);
+	else if (bytes <= MAX_PAYLOAD_BYTES)
+		to = bpf_dynptr_data(writer->record, writer->offset, MAX_PAYLOAD_BYTES);
+	if (to) {
+		bpf_probe_read_kernel(to, bytes, draft->payload);
+		to[0] = draft->payload_head;
+	}
+	writer->offset += ((draft->payload_bytes + 7) & ~7) + unknown_zero;
 }
 
 static __always_inline __u64 record_bytes(const struct draft *draft, const struct stack_plan *plan)
@@ -204,6 +197,8 @@ static __always_inline __u64 record_bytes(const struct draft *draft, const struc
 #pragma unroll
 	for (int i = 0; i < RANGE_COUNT; i++)
 		bytes += plan->ranges[i].end - plan->ranges[i].start;
+	if (draft->payload_bytes > VIEW_BYTES)
+		bytes += MAX_PAYLOAD_BYTES;
 	return bytes + (draft->kernel_frames ? KERNEL_FRAMES_BYTES : 0);
 }
 
@@ -242,7 +237,16 @@ static __always_inline void record_write(void *context, struct task_struct *task
 					 struct draft *draft, const struct stack_plan *plan)
 {
 	struct bpf_dynptr record;
-	struct writer writer = { &record, task, record_bytes(draft, plan), sizeof(draft->header) };
+	__u64 zero = unknown_zero;
+	struct writer writer = {
+		.record = &record,
+		.task = task,
+		.plan = plan,
+		.size = record_bytes(draft, plan) + zero,
+		.offset = sizeof(draft->header) + zero,
+		.next_range = zero,
+		.left = { zero, unknown_zero },
+	};
 
 	if (bpf_ringbuf_reserve_dynptr(&ring, writer.size, 0, &record)) {
 		bpf_ringbuf_discard_dynptr(&record, BPF_RB_NO_WAKEUP);
@@ -253,10 +257,10 @@ static __always_inline void record_write(void *context, struct task_struct *task
 	if (draft->payload_type)
 		put_payload(&writer, draft);
 	if (draft->kernel_frames)
-		put_kernel_frames(&writer, context, remote);
+		put_kernel_frames(&writer, context, remote, draft->own_frames);
 	if (!(draft->header.flags & BPF_RECORD_NO_USER)) {
 		put_registers(&writer);
-		put_stacks(&writer, plan, remote);
+		bpf_loop(MAX_COPY_STEPS, remote ? copy_remote_step : copy_local_step, &writer, 0);
 	}
 	put_section(&writer, BPF_SECTION_END, 0, 0);
 	bpf_ringbuf_submit_dynptr(&record, wakeup_flag(draft->header.time_ns));
