@@ -5,13 +5,13 @@
 
 #include "common/clock.h"
 #include "common/packet.h"
-#include "daemon/broker/outlet.h"
+#include "daemon/broker/courier.h"
 
 #define MAINTENANCE_NS (250 * NS_PER_MS)
 
 struct driver {
 	const struct driver_plan *plan;
-	struct outlet outlet;
+	struct courier courier;
 	struct capture_outlet capture_outlet;
 	struct capture *capture; /* NULL once stopped */
 	struct driver_result state;
@@ -22,14 +22,14 @@ struct driver {
 static int send_for_capture(void *context, const struct worker_message *message, size_t size,
 			    int fd)
 {
-	return outlet_send(context, message, size, fd);
+	return courier_send(context, message, size, fd);
 }
 
 static int create_capture(struct driver *driver)
 {
 	const struct driver_plan *plan = driver->plan;
 	struct worker_message message = { .type = WORKER_SETUP, .setup = plan->setup };
-	int error = outlet_send(&driver->outlet, &message, WORKER_MESSAGE_SIZE(setup), -1);
+	int error = courier_send(&driver->courier, &message, WORKER_MESSAGE_SIZE(setup), -1);
 
 	if (!error)
 		error = capture_create(&plan->spec, &driver->capture_outlet, &driver->state.failure,
@@ -45,7 +45,7 @@ static int create_capture(struct driver *driver)
 	driver->state.uses_bpf = capture_uses_bpf(driver->capture);
 	message.type = WORKER_BEGIN;
 	message.begin = (struct worker_begin){ .uses_bpf = driver->state.uses_bpf };
-	return outlet_send(&driver->outlet, &message, WORKER_MESSAGE_SIZE(begin), -1);
+	return courier_send(&driver->courier, &message, WORKER_MESSAGE_SIZE(begin), -1);
 }
 
 static void destroy_capture(struct driver *driver)
@@ -101,8 +101,8 @@ static int carry_out(struct driver *driver, const struct driver_order *order, si
 	int error = prepare_for(driver, type);
 
 	if (!error)
-		error = outlet_send(&driver->outlet, &order->message,
-				    size - offsetof(struct driver_order, message), fd);
+		error = courier_send(&driver->courier, &order->message,
+				     size - offsetof(struct driver_order, message), fd);
 	if (!error && type == WORKER_RESUME) {
 		error = capture_resume(driver->capture);
 		driver->state.paused = error;
@@ -148,7 +148,7 @@ static int do_periodic_work(struct driver *driver)
 	if (!driver->capture)
 		return -1;
 	if (is_due(&driver->report_ns, driver->plan->interval_ms * NS_PER_MS, now_ns) &&
-	    !driver->state.paused && !outlet_has_backlog(&driver->outlet))
+	    !driver->state.paused && !courier_has_backlog(&driver->courier))
 		capture_report(driver->capture);
 	if (is_due(&driver->maintenance_ns, MAINTENANCE_NS, now_ns))
 		capture_maintain(driver->capture);
@@ -161,13 +161,13 @@ static void serve(struct driver *driver)
 		int timeout_ms = do_periodic_work(driver);
 		struct pollfd waits[] = {
 			{ driver->plan->orders, POLLIN },
-			{ outlet_has_backlog(&driver->outlet) ? driver->plan->worker : -1,
+			{ courier_has_backlog(&driver->courier) ? driver->plan->worker : -1,
 			  POLLOUT },
 		};
 
 		poll(waits, ARRAY_SIZE(waits), timeout_ms);
 		if (waits[1].revents)
-			outlet_flush(&driver->outlet);
+			courier_flush(&driver->courier);
 		if (waits[0].revents && !take_order(driver))
 			return;
 	}
@@ -176,8 +176,8 @@ static void serve(struct driver *driver)
 void driver_run(const struct driver_plan *plan)
 {
 	struct driver driver = { .plan = plan,
-				 .outlet.socket = plan->worker,
-				 .capture_outlet = { send_for_capture, &driver.outlet } };
+				 .courier.socket = plan->worker,
+				 .capture_outlet = { send_for_capture, &driver.courier } };
 	int error = create_capture(&driver);
 
 	send_result(&driver, 0, error);
@@ -186,5 +186,5 @@ void driver_run(const struct driver_plan *plan)
 	if (!error)
 		serve(&driver);
 	destroy_capture(&driver);
-	outlet_deinit(&driver.outlet);
+	courier_deinit(&driver.courier);
 }

@@ -16,13 +16,6 @@
 
 #define FIRST_FREE_FD (WORKER_FIRST_OPENER_FD + OPENER_CHANNELS)
 
-/* LeakSanitizer must trace the process and read /proc. */
-#ifdef PROFD_SANITIZED
-#define SANITIZED true
-#else
-#define SANITIZED false
-#endif
-
 /* Allows a call whose @argument, under @mask, equals @value. */
 struct condition {
 	int call;
@@ -135,10 +128,10 @@ static int load_filter(void)
 int confine_worker(void)
 {
 	/* Until now, one spare capability has kept the user from tracing us. */
-	if (!SANITIZED && prctl(PR_SET_DUMPABLE, 0) < 0)
+	if (CONFINE_HAS_FILTER && prctl(PR_SET_DUMPABLE, 0) < 0)
 		return -errno;
 
 	int error = privileges_set((struct privileges){ 0 });
 
-	return error || SANITIZED ? error : load_filter();
+	return error || !CONFINE_HAS_FILTER ? error : load_filter();
 }

@@ -5,21 +5,22 @@
 #include "daemon/worker/messages.h"
 
 /* Zero-initialise all but @socket, which it borrows. */
-struct outlet {
+struct courier {
 	int socket;
 	struct buffer backlog;
 	size_t sent_bytes; /* of the backlog */
 };
 
-void outlet_deinit(struct outlet *outlet);
+void courier_deinit(struct courier *courier);
 
 /* Borrows @fd, which may be -1. -ENOBUFS once the worker is far behind. */
-int outlet_send(struct outlet *outlet, const struct worker_message *message, size_t size, int fd);
+int courier_send(struct courier *courier, const struct worker_message *message, size_t size,
+		 int fd);
 
 /* Call when the socket has room, as long as there is a backlog. */
-void outlet_flush(struct outlet *outlet);
+void courier_flush(struct courier *courier);
 
-static inline bool outlet_has_backlog(const struct outlet *outlet)
+static inline bool courier_has_backlog(const struct courier *courier)
 {
-	return outlet->backlog.size;
+	return courier->backlog.size;
 }
