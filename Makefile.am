@@ -29,6 +29,7 @@ include daemon/symbols/Local.am
 include daemon/unwind/Local.am
 include daemon/capture/Local.am
 include daemon/pipeline/Local.am
+include daemon/import/Local.am
 include daemon/worker/Local.am
 include daemon/opener/Local.am
 include daemon/broker/Local.am

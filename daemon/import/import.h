@@ -1,0 +1,13 @@
+/* Runs a perf.data file through the pipeline. */
+#pragma once
+
+#include "daemon/failure.h"
+#include "daemon/import/file_search.h"
+#include "daemon/pipeline/subscriber.h"
+
+/*
+ * Reads @fd to its end, and gives @sink a whole stream, whose target is @name. A file that is
+ * refused fills in @failure; unless the cause shows only among its samples, @sink gets nothing.
+ */
+int import_perf_data(int fd, const char *name, const struct search_places *places,
+		     struct event_sink *sink, struct failure *failure);
