@@ -1,0 +1,176 @@
+"""Runs a program one instruction at a time, and notes the true call chain at each of them.
+
+The chain comes from watching calls, returns and signals happen, so it owes nothing to an unwinder.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+import struct
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .machine import wait_until
+from .perf_data import ARM64_REGISTERS, PerfData
+
+STACK_BYTES = 24 * 1024
+
+
+@dataclass
+class Thread:
+    # For each open frame: the pc and sp at which it resumes, and the address that a stack shows.
+    frames: list = field(default_factory=list)
+    last: dict | None = None
+    signalled: bool = False
+
+
+class Trace:
+    """Each distinct chain once: as a sample in self.data, and as addresses in self.chains."""
+
+    def __init__(self, arch):
+        self.data = PerfData(arch)
+        self.arch = arch
+        self.chains = {}
+        self.mappings = []
+
+    def observe(self, thread, registers, read):
+        pc, sp, last = registers["pc"], registers["sp"], thread.last
+        if self.arch == "x86_64":
+            link, caller_sp = struct.unpack("<Q", read(sp, 8))[0], sp + 8
+        else:
+            link, caller_sp = registers["x30"], sp
+        if thread.signalled:
+            thread.frames += [(last["pc"], last["sp"], last["pc"]), (link, caller_sp, link)]
+        elif thread.frames and thread.frames[-1][:2] == (pc, sp):
+            thread.frames.pop()
+        elif last and last["sp"] == caller_sp and pc != link and self._is_next(last["pc"], link):
+            thread.frames.append((link, caller_sp, link - 1))
+        thread.last, thread.signalled = registers, False
+        chain = (*(shown for _, _, shown in thread.frames), pc)
+        if chain not in self.chains:
+            self.chains[chain] = registers, read(sp, STACK_BYTES)
+
+    def _is_next(self, pc, address):
+        return 0 < address - pc <= 8 if self.arch == "x86_64" else address - pc == 4
+
+    def write(self, path):
+        for mapping in self.mappings:
+            self.data.map(*mapping)
+        for registers, stack in self.chains.values():
+            self.data.sample(registers, stack)
+        path.write_bytes(self.data.bytes)
+
+    def locate(self, address):
+        """The file and offset of an address."""
+        return next((path, address - start + offset)
+                    for start, end, offset, path in self.mappings if start <= address < end)
+
+
+TRACEME, POKETEXT, CONT, SINGLESTEP, GETREGS, SETREGS, SETOPTIONS = 0, 4, 7, 9, 12, 13, 0x4200
+TRACE_CLONE_AND_EXIT = 0x8 | 0x40
+WAIT_FOR_THREADS = 0x40000000
+AT_ENTRY = 9
+USER_REGS = ("r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di orig_ax pc cs flags sp "
+             "ss fs_base gs_base ds es fs gs").split()
+_ptrace = ctypes.CDLL(None).ptrace
+_ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+
+
+def _registers(tid):
+    words = (ctypes.c_uint64 * len(USER_REGS))()
+    _ptrace(GETREGS, tid, None, words)
+    return dict(zip(USER_REGS, words))
+
+
+def _run_to_entry(pid, read):
+    entry = dict(struct.iter_unpack("<QQ", Path(f"/proc/{pid}/auxv").read_bytes()))[AT_ENTRY]
+    original = struct.unpack("<Q", read(entry, 8))[0]
+    _ptrace(POKETEXT, pid, entry, 0xcc)
+    _ptrace(CONT, pid, None, None)
+    os.waitpid(pid, 0)
+    _ptrace(POKETEXT, pid, entry, original)
+    words = {**_registers(pid), "pc": entry}.values()
+    _ptrace(SETREGS, pid, None, (ctypes.c_uint64 * len(words))(*words))
+
+
+def _executable_mappings(pid):
+    rows = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
+    return [(*(int(bound, 16) for bound in row[0].split("-")), int(row[2], 16), row[5])
+            for row in rows if "x" in row[1] and len(row) > 5]
+
+
+def step_natively(machine, program, loader_steps=0):
+    """From the program's entry to its exit; or else the dynamic loader's first instructions."""
+    process = machine.start(program, preexec_fn=lambda: _ptrace(TRACEME, 0, None, None))
+    pid = tid = process.pid
+    os.waitpid(pid, 0)
+    _ptrace(SETOPTIONS, pid, None, TRACE_CLONE_AND_EXIT)
+    trace, threads, status = Trace("x86_64"), {}, signal.SIGTRAP << 8 | 0x7f
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        def read(address, size):
+            return os.pread(memory.fileno(), size, address)
+
+        if not loader_steps:
+            _run_to_entry(pid, read)
+        while (tid, status >> 16) != (pid, 6) and not 0 < loader_steps <= len(trace.chains):
+            if os.WIFSTOPPED(status):
+                thread, number = threads.setdefault(tid, Thread()), os.WSTOPSIG(status)
+                if not status >> 16:
+                    trace.observe(thread, _registers(tid), read)
+                thread.signalled = number == signal.SIGUSR1
+                _ptrace(SINGLESTEP, tid, None, number if thread.signalled else 0)
+            tid, status = os.waitpid(-pid, WAIT_FOR_THREADS)
+    trace.mappings = _executable_mappings(pid)
+    _ptrace(CONT, pid, None, None)
+    process.kill()
+    return trace
+
+
+class _DebugStub:
+    """The little of gdb's remote protocol that stepping needs."""
+
+    GDB_SIGUSR1 = "1e"
+
+    def __init__(self, connection):
+        self.connection = connection
+
+    def ask(self, request):
+        self.connection.sendall(f"+${request}#{sum(request.encode()) % 256:02x}".encode())
+        reply = b""
+        while reply[-3:-2] != b"#":
+            received = self.connection.recv(65536)
+            assert received, "the emulator has gone"
+            reply += received
+        return reply[reply.index(b"$") + 1:-3].decode()
+
+    def read(self, address, size):
+        data = b""
+        while len(data) < size:
+            at = address + len(data)
+            reply = self.ask(f"m{at:x},{1024 - at % 1024:x}")
+            if len(reply) % 2:
+                break
+            data += bytes.fromhex(reply)
+        return data
+
+
+def step_arm64(machine, program):
+    """A static program of one thread, in an emulator that signs return addresses."""
+    path = machine.directory / "stub"
+    machine.start("qemu-aarch64", "-cpu", "max,pauth-impdef=on", "-g", path, program)
+    trace, thread, stop, top = Trace("aarch64"), Thread(), "", None
+    with socket.socket(socket.AF_UNIX) as connection:
+        wait_until(lambda: connection.connect_ex(str(path)) == 0)
+        stub = _DebugStub(connection)
+        while not stop.startswith("W"):
+            values = struct.unpack_from("<33Q", bytes.fromhex(stub.ask("g")))
+            registers = dict(zip(ARM64_REGISTERS, values))
+            top = top or registers["sp"]
+            trace.observe(thread, registers, lambda sp, _: stub.read(sp, top - sp + 8))
+            thread.signalled = stop[1:3] == stub.GDB_SIGUSR1
+            stop = stub.ask("S" + stub.GDB_SIGUSR1 if thread.signalled else "s")
+    headers = [line.split() for line in machine.run("readelf", "-lW", program).stdout.splitlines()]
+    trace.mappings = [(int(row[2], 16), int(row[2], 16) + int(row[4], 16), int(row[1], 16),
+                       str(program)) for row in headers if row[:1] == ["LOAD"] and "E" in row]
+    return trace
