@@ -1,0 +1,157 @@
+"""The protocol as it is published: its schemas, its examples, and recordings of version 1."""
+
+import functools
+import json
+import re
+
+import pytest
+from jsonschema import Draft202012Validator, ValidationError
+
+from harness import SOURCE
+from harness.daemon import Daemon
+
+MANUAL = (SOURCE / "docs/protocol.md").read_text()
+VERSION_1 = SOURCE / "tests/data/version-1.profd"
+
+
+def forbid_unknown_members(schema):
+    """The published schemas leave room for later versions; this one must need none."""
+    if schema.get("type") == "object" and "properties" in schema:
+        schema["additionalProperties"] = False
+    return schema
+
+
+@functools.cache
+def load_schema(name):
+    text = (SOURCE / f"proto/schema/{name}.schema.json").read_text()
+    Draft202012Validator.check_schema(json.loads(text))
+    return json.loads(text, object_hook=forbid_unknown_members)
+
+
+@functools.cache
+def validator(name, definition=None):
+    schema = load_schema(name)
+    return Draft202012Validator(
+        {"$ref": f"#/$defs/{definition}", "$defs": schema["$defs"]} if definition else schema)
+
+
+def validate_events(events):
+    for event in events:
+        validator("events", event["type"]).validate(event)
+
+
+def example(language):
+    return re.search(f"```{language}\n(.*?)```", MANUAL, re.S)[1]
+
+
+@pytest.fixture
+def target(machine):
+    return machine.start(machine.workload("inlined_calls.c"), "60000")
+
+
+def test_a_recording_of_version_1_still_opens(machine):
+    def apart(events):
+        """Definitions may overtake samples."""
+        return sorted(events, key=lambda event: "time_ns" in event)
+
+    expected = map(json.loads, VERSION_1.with_suffix(".jsonl").read_text().splitlines())
+    events = machine.read(VERSION_1).events
+    assert apart(events) == apart(expected)
+    assert len({event["type"] for event in events}) == len(load_schema("events")["anyOf"])
+    for event in events:
+        validator("events").validate(event)
+
+
+def test_zstd_unpacks_a_recording_to_a_stream_that_opens(machine):
+    machine.run("zstd", "-d", VERSION_1, "-o", "bare")
+    assert machine.read("bare").events == machine.read(VERSION_1).events
+
+
+@pytest.mark.parametrize("schema, document", [
+    ("events", {"type": "String", "id": 0, "text": ""}),
+    ("events", {"type": "Epoch", "time_ns": 2 ** 53, "reset": False}),
+    ("events", {"type": "ThreadEnd", "time_ns": 1, "pid": 1}),
+    ("requests", {"id": 1, "method": "rate", "params": {"session": 1}}),
+    ("requests", {"jsonrpc": "2.0", "id": 1}),
+])
+def test_the_schemas_can_refuse(schema, document):
+    with pytest.raises(ValidationError):
+        validator(schema).validate(document)
+
+
+def test_the_manual_names_every_member_and_value():
+    def words(schema):
+        if isinstance(schema, dict):
+            yield from schema.get("properties", ())
+            yield from schema.get("enum", ())
+            schema = list(schema.values())
+        if isinstance(schema, list):
+            for part in schema:
+                yield from words(part)
+
+    text = MANUAL + (SOURCE / "docs/hotspot.md").read_text()
+    known = set(re.findall(r'[`"]([\w.-]+)(?=[`"])', text))
+    assert set(words([load_schema("events"), load_schema("requests")])) - known == set()
+
+
+def test_the_python_example_finds_the_hot_function(machine, target):
+    result = machine.run("python3", "-c", example("python"), Daemon(machine).socket, target.pid)
+    assert result.stdout.split()[1] == "churn"
+
+
+def test_the_shell_example_prints_the_totals(machine, target):
+    result = machine.run("sh", "-c", example("sh"), env={
+        **machine.env, "PID": str(target.pid), "PROFD_SOCKET": str(Daemon(machine).socket)})
+    end = json.loads(result.stdout)
+    assert (end["type"], end["reason"]) == ("End", "duration") and end["samples"] > 0
+
+
+class CheckedClient:
+    """Validates all that it sends and receives."""
+
+    def __init__(self, daemon, methods):
+        self.file = daemon.open_socket().makefile("rwb")
+        self.methods = methods
+
+    def call(self, method, **params):
+        request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+        validator("requests").validate(request)
+        self.file.write(json.dumps(request).encode() + b"\n")
+        self.file.flush()
+        answer = json.loads(self.file.readline())
+        validator("requests").validate(answer)
+        if "error" in answer:
+            return answer["error"]
+        validator("requests", f"{method}.result").validate(answer["result"])
+        self.methods.add(method)
+        return answer["result"]
+
+    def read_through(self, kind):
+        events = []
+        while not events or events[-1]["type"] != kind:
+            events.append(json.loads(self.file.readline()))
+        validate_events(events)
+        return events
+
+
+def test_real_traffic_fits_the_schemas(anyone):
+    daemon, methods = Daemon(anyone), set()
+    control, first, second = (CheckedClient(daemon, methods) for _ in range(3))
+    target = anyone.start(anyone.workload("inlined_calls.c"), "60000")
+    control.call("hello", protocol=1)
+    assert control.call("events")["events"] and control.call("check")["checks"]
+    assert control.call("stop", session=999)["code"] == 12
+
+    session = first.call("start", pids=[target.pid], encoding="json", events=["page-faults"],
+                         off_cpu=anyone.privileged, syscalls=anyone.privileged)["session"]
+    subscription = second.call("subscribe", session=session, encoding="json")["subscription"]
+    second.read_through("Sample")
+    assert control.call("sessions")["sessions"]
+    assert control.call("mappings", session=session)["mappings"]
+    control.call("rate", session=session, frequency=499)
+    control.call("unsubscribe", session=session, subscription=subscription)
+    assert second.read_through("End")[-1]["reason"] == "unsubscribed"
+    for method in ("errors", "drain", "pause", "reset", "resume", "stop"):
+        control.call(method, session=session)
+    assert {"Features", "Sample", "Epoch"} <= {event["type"] for event in first.read_through("End")}
+    assert methods == set(load_schema("requests")["$defs"]["request"]["properties"]["method"]["enum"])
