@@ -1,5 +1,5 @@
 /* The compact decoder. What it accepts must be safe for every encoder, and must come back again. */
-/* Sources: proto/compact.c proto/compact_decoder.c proto/compact_encoder.c proto/encoder.c proto/events.c proto/json_encoder.c proto/qperf_definitions.c proto/qperf_encoder.c; libraries: */
+/* Sources: proto/[a-z]*.c; libraries: -ljansson -lzstd */
 #include <assert.h>
 
 #include "proto/encoder.h"
@@ -46,7 +46,8 @@ static size_t count_events(const struct buffer *stream)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	bool has_header = size && data[0] == (uint8_t)preamble[0];
-	struct profd_decoder *decoder = decoder_with(preamble, has_header ? 0 : sizeof(preamble) - 1);
+	struct profd_decoder *decoder =
+		decoder_with(preamble, has_header ? 0 : sizeof(preamble) - 1);
 	struct encoder *encoders[ENCODINGS];
 	struct buffer outputs[ENCODINGS] = { 0 };
 	const struct profd_event *event;

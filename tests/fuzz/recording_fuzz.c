@@ -1,5 +1,5 @@
 /* The reader of recordings: whole files, arbitrary frames, and arbitrary bytes in sound frames. */
-/* Sources: proto/compact.c proto/compact_decoder.c proto/compact_encoder.c proto/encoder.c proto/events.c proto/json_encoder.c proto/qperf_definitions.c proto/qperf_encoder.c proto/recording_reader.c proto/recording_writer.c; libraries: -lzstd */
+/* Sources: proto/[a-z]*.c; libraries: -ljansson -lzstd */
 #include <assert.h>
 #include <sys/mman.h>
 

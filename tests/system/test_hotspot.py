@@ -1,6 +1,8 @@
 """The qperfstream encoding, and the programs that it is for."""
 
 import collections
+import contextlib
+import glob
 import os
 import subprocess
 
@@ -10,6 +12,7 @@ from harness import SOURCE, wait_until
 from harness.qperf import Frame, SavedTrace, Trace
 
 VERSION_1 = SOURCE / "tests/data/version-1.profd"
+UNKNOWN = "[unknown]"  # as Hotspot has it
 INLINED = [Frame("mix", "demo", "/src/hash.h", 4), Frame("hash", "demo", "/src/hash.h", 12),
            Frame("demo::work", "demo", "/src/demo.cpp", 21),
            Frame("main", "demo", "/src/demo.cpp", 30)]
@@ -27,12 +30,12 @@ def stand_in(machine):
 
 def our_stacks(stream):
     """Innermost first, as the other side has them."""
-    return collections.Counter((sample.tid, *(name or "" for name in sample.names[::-1]))
+    return collections.Counter((sample.tid, *(name or UNKNOWN for name in sample.names[::-1]))
                                for sample in stream.all_samples)
 
 
 def their_stacks(trace):
-    return collections.Counter((sample.tid, *(frame.name or "" for frame in sample.frames))
+    return collections.Counter((sample.tid, *(frame.name or UNKNOWN for frame in sample.frames))
                                for sample in trace.samples)
 
 
@@ -137,23 +140,37 @@ def test_hotspot_loads_every_kind_of_event(machine):
     assert hotspot_stacks(machine, VERSION_1, ours.total()) == ours
 
 
-class Creator:
-    """Qt Creator on a display of its own, driven by its keyboard shortcuts."""
+@pytest.fixture
+def display(machine):
+    server = machine.start("Xvfb", "-displayfd", "1", "-nolisten", "tcp",
+                           stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    yield ":" + server.stdout.readline().strip()
+    server.terminate()  # so that it removes its socket
+    server.wait()
 
-    def __init__(self, machine):
+
+class Creator:
+    """Qt Creator, driven by its keyboard shortcuts."""
+
+    def __init__(self, machine, display):
         self.machine = machine
         settings = machine.directory / "settings/QtProject/QtCreator.ini"
         settings.parent.mkdir(parents=True)
         menu = "Analyzer.Menu.StartAnalyzer.PerfProfilerOptions"
         settings.write_text(f"[KeyboardShortcutsV2]\n{menu}.LoadPerf=F7\n{menu}.SaveTrace=F8\n")
-        server = machine.start("Xvfb", "-displayfd", "1", "-nolisten", "tcp",
-                               stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-        self.env = qt_environment(machine, DISPLAY=":" + server.stdout.readline().strip(),
+        self.env = qt_environment(machine, DISPLAY=display,
                                   PERFPROFILER_PARSER_FILEPATH=str(stand_in(machine)))
         self.log = machine.directory / "creator.log"
         with self.log.open("w") as log:
-            machine.start("qtcreator", "-settingspath", settings.parents[1], "-noload", "all",
-                          "-load", "PerfProfiler", env=self.env, stdout=log, stderr=log)
+            self.process = machine.start(
+                "qtcreator", "-settingspath", settings.parents[1], "-noload", "all",
+                "-load", "PerfProfiler", env=self.env, stdout=log, stderr=log)
+
+    def holds_open(self, path):
+        links = glob.glob(f"/proc/{self.process.pid}/fd/*")
+        with contextlib.suppress(FileNotFoundError):
+            return str(path) in map(os.readlink, links)
+        return True
 
     def xdotool(self, *arguments):
         return self.machine.run("xdotool", *arguments, env=self.env, status=None).stdout.strip()
@@ -169,17 +186,20 @@ class Creator:
             return self.window(title)
 
         self.xdotool("windowfocus", "--sync", wait_until(press, 60))
-        self.xdotool("type", "--delay", "1", f"{path}\n")
+        self.xdotool("type", "--delay", "1", path)
+        self.xdotool("key", "Return")
         wait_until(lambda: not self.window(title))
 
 
 @pytest.mark.slow
-def test_qt_creator_saves_the_samples_that_it_loaded(machine, recording):
+@pytest.mark.parametrize("captured", [False, True], ids=["every-event", "captured"])
+def test_qt_creator_saves_the_samples_that_it_loaded(machine, display, captured, request):
+    recording = request.getfixturevalue("recording") if captured else VERSION_1
     saved = machine.directory / "saved.ptq"
     ours = our_stacks(machine.read(recording))
-    creator = Creator(machine)
+    creator = Creator(machine, display)
     creator.answer_dialog("F7", "Load Perf Trace", recording)
     creator.answer_dialog("F8", "Save Trace File", saved)
-    wait_until(lambda: saved.exists() and os.path.getsize(saved))
+    wait_until(lambda: saved.exists() and saved.stat().st_size and not creator.holds_open(saved))
     assert their_stacks(SavedTrace(saved.read_bytes())) == ours
     assert "Read only part of message" not in creator.log.read_text()

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness import BUILD, SOURCE
+from harness.daemon import Daemon
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_the_header_stands_alone(machine, language):
 
 
 def test_the_example_names_the_hot_function_and_shows_refusals(machine, example):
-    socket = start_daemon(machine)
+    socket = Daemon(machine).socket
     target = machine.start(machine.workload("inlined_calls.c"), "30000")
     names = machine.run(example, socket, target.pid).stdout.splitlines()
     assert names.count("churn") > 0.8 * len(names) > 0

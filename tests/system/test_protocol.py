@@ -154,4 +154,5 @@ def test_real_traffic_fits_the_schemas(anyone):
     for method in ("errors", "drain", "pause", "reset", "resume", "stop"):
         control.call(method, session=session)
     assert {"Features", "Sample", "Epoch"} <= {event["type"] for event in first.read_through("End")}
-    assert methods == set(load_schema("requests")["$defs"]["request"]["properties"]["method"]["enum"])
+    request = load_schema("requests")["$defs"]["request"]
+    assert methods == set(request["properties"]["method"]["enum"])

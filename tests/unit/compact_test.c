@@ -121,7 +121,7 @@ static int decode(const void *bytes, size_t size, struct profd_event *ret_last)
 static void later_versions_are_skipped_unless_they_forbid_it(void **state)
 {
 	static const char new_reason[] = HEADER "\x28\x09\x00\x63\x00\x00\x00\x00\x00\x00\x00";
-	struct profd_event last;
+	struct profd_event last = { 0 };
 
 	assert_int_equal(DECODE(HEADER "\x7e\x02xy" END), 1);
 	assert_int_equal(DECODE(HEADER "\x7f\x02xy" END), -EPROTONOSUPPORT);
@@ -182,7 +182,7 @@ static void assert_can_be_aborted(const struct buffer *wire)
 {
 	const struct profd_error error = { PROFD_ERROR_WORKER_DIED, true, "it died" };
 	AUTO_BUFFER struct buffer cut = { 0 };
-	struct profd_event last;
+	struct profd_event last = { 0 };
 
 	buffer_put(&cut, wire->data, wire->size);
 	assert_int_equal(encoder_abort_stream(ENCODING_COMPACT, &error, 77, &cut), 0);
