@@ -3,12 +3,21 @@
 #include "common/text.h"
 #include "proto/qperf_wire.h"
 
-/* A function's entry, and where it was inlined if it was. It has no padding: it is a key. */
+/*
+ * Qt Creator tells functions apart by their entry's id, so entries outlast epochs, unless they have
+ * come to take this much memory.
+ */
+#define REMEMBERED_BYTES (16 * MIB)
+
+/* A function's entry, and where it was inlined if it was. It is a key, so it has no padding. */
 struct scope {
-	uint32_t mapping;
-	uint32_t symbol;
+	uint64_t offset;
+	uint32_t path; /* strings have their ids of the other side */
+	uint32_t name;
 	uint32_t caller; /* the enclosing entry, or QPERF_NONE */
-	struct profd_source_line call;
+	uint32_t call_file;
+	uint32_t call_line;
+	uint32_t call_column;
 };
 
 /* What the locations of one instruction have in common. */
@@ -18,20 +27,18 @@ struct place {
 	uint32_t pid;
 };
 
-void qperf_definitions_clear(struct qperf_definitions *definitions)
+static void forget_entries(struct qperf_definitions *definitions)
 {
-	struct qperf_definitions next = {
-		.out = definitions->out,
-		.extended = definitions->extended,
-		.failed = definitions->failed,
-		.earlier_strings =
-			definitions->earlier_strings + interner_count(&definitions->texts),
-		.location_count = definitions->location_count,
-	};
-
+	definitions->earlier_strings += interner_count(&definitions->texts);
 	interner_deinit(&definitions->texts);
 	interner_deinit(&definitions->scopes);
 	vector_deinit(&definitions->scope_locations);
+}
+
+void qperf_definitions_end_epoch(struct qperf_definitions *definitions)
+{
+	if (definitions->texts.bytes + definitions->scopes.bytes > REMEMBERED_BYTES)
+		forget_entries(definitions);
 	vector_deinit(&definitions->strings);
 	vector_deinit(&definitions->mappings);
 	vector_deinit(&definitions->symbols);
@@ -39,8 +46,13 @@ void qperf_definitions_clear(struct qperf_definitions *definitions)
 	vector_deinit(&definitions->lines);
 	vector_deinit(&definitions->stacks);
 	vector_deinit(&definitions->frames);
+}
+
+void qperf_definitions_deinit(struct qperf_definitions *definitions)
+{
+	forget_entries(definitions);
+	qperf_definitions_end_epoch(definitions);
 	buffer_deinit(&definitions->printable);
-	*definitions = next;
 }
 
 static uint32_t wire_string(const struct qperf_definitions *definitions, uint32_t text_id)
@@ -228,25 +240,33 @@ static uint32_t write_entry(struct qperf_definitions *definitions, struct place 
 	return entry;
 }
 
-/* The entry location of @scope, which is written if it is new. */
+/* The entry of a function, written if it is new. @call is where @caller inlined it, if one did. */
 static uint32_t enter(struct qperf_definitions *definitions, const struct place *place,
-		      const struct scope *scope)
+		      uint32_t symbol_id, uint32_t caller, const struct profd_source_line *call)
 {
 	static const struct profd_symbol unknown;
-	uint32_t id = interner_find(&definitions->scopes, scope, sizeof(*scope));
-	uint32_t call_site = QPERF_NONE;
+	const struct profd_symbol *symbol =
+		symbol_id ? &definitions->symbols.items[symbol_id - 1] : &unknown;
+	struct scope scope = {
+		.offset = symbol->offset,
+		.path = qperf_definitions_string(definitions, place->mapping->path),
+		.name = qperf_definitions_string(definitions, symbol->name),
+		.caller = caller,
+		.call_file = qperf_definitions_string(definitions, call->file),
+		.call_line = call->line,
+		.call_column = call->column,
+	};
+	uint32_t id = interner_find(&definitions->scopes, &scope, sizeof(scope));
 
 	if (id)
 		return definitions->scope_locations.items[id - 1];
-	if (scope->caller != QPERF_NONE)
-		call_site = write_location(definitions, place, &scope->call, scope->caller);
 
-	const struct profd_symbol *symbol =
-		scope->symbol ? &definitions->symbols.items[scope->symbol - 1] : &unknown;
+	uint32_t call_site =
+		caller == QPERF_NONE ? caller : write_location(definitions, place, call, caller);
 	uint32_t entry = write_entry(definitions, *place, symbol, call_site);
 
 	if (vector_push(&definitions->scope_locations, entry) ||
-	    interner_add(&definitions->scopes, scope, sizeof(*scope), &id) < 0)
+	    interner_add(&definitions->scopes, &scope, sizeof(scope), &id) < 0)
 		definitions->failed = true;
 	return entry;
 }
@@ -260,14 +280,12 @@ static uint32_t write_instruction(struct qperf_definitions *definitions,
 	struct profd_source_line bare = { .symbol = location->symbol };
 	const struct profd_source_line *lines =
 		location->line_count ? &definitions->lines.items[location->first_line] : &bare;
-	struct scope scope = { .mapping = location->mapping, .caller = QPERF_NONE };
+	const struct profd_source_line *line = &bare;
+	uint32_t entry = QPERF_NONE;
 
-	for (uint32_t i = MAX(location->line_count, 1); i--;) {
-		scope.symbol = lines[i].symbol;
-		scope.caller = enter(definitions, &place, &scope);
-		scope.call = lines[i];
-	}
-	return write_location(definitions, &place, &lines[0], scope.caller);
+	for (uint32_t i = MAX(location->line_count, 1); i--; line = &lines[i])
+		entry = enter(definitions, &place, lines[i].symbol, entry, line);
+	return write_location(definitions, &place, line, entry);
 }
 
 void qperf_definitions_write_stack(struct qperf_definitions *definitions, uint32_t id, uint32_t pid)

@@ -1,5 +1,5 @@
 /*
- * Translates one epoch's definitions into QPERFSTREAM's strings, locations and symbols.
+ * Translates our definitions into QPERFSTREAM's strings, locations and symbols.
  *
  * There a location is never revised, and its parents carry the names: an instruction's parent is
  * the entry of its function, and an inlined function's parent is its call site. So locations are
@@ -47,8 +47,8 @@ struct qperf_definitions {
 	struct buffer printable;
 };
 
-/* Frees everything, and leaves it ready for the next epoch. */
-void qperf_definitions_clear(struct qperf_definitions *definitions);
+void qperf_definitions_deinit(struct qperf_definitions *definitions);
+void qperf_definitions_end_epoch(struct qperf_definitions *definitions);
 
 /* Takes a String, Mapping, Symbol, Location or Stack. */
 int qperf_definitions_add(struct qperf_definitions *definitions, const struct profd_event *event);

@@ -274,8 +274,10 @@ static int put_thread(struct qperf_encoder *encoder, const struct profd_event *e
 			return -ENOMEM;
 		held.type = QPERF_THREAD_START;
 		/* Any other parent makes Hotspot rename the whole process after it. */
-		qperf_put_u32(&encoder->tail,
-			      thread->tid == thread->pid ? thread->parent_pid : thread->pid);
+		uint32_t parent = thread->tid == thread->pid ? thread->parent_pid : thread->pid;
+
+		if (encoder->base.encoding != ENCODING_QPERFSTREAM_CREATOR)
+			qperf_put_u32(&encoder->tail, parent);
 	}
 	return hold(encoder, held);
 }
@@ -344,7 +346,7 @@ static int put_epoch(struct qperf_encoder *encoder, const struct profd_epoch *ep
 {
 	int result = qperf_flush(&encoder->base, true);
 
-	qperf_definitions_clear(&encoder->definitions);
+	qperf_definitions_end_epoch(&encoder->definitions);
 	if (result || !epoch->reset)
 		return result;
 	return put_error(encoder->base.out,
@@ -413,7 +415,7 @@ static void qperf_deinit(struct encoder *base)
 {
 	struct qperf_encoder *encoder = qperf_of(base);
 
-	qperf_definitions_clear(&encoder->definitions);
+	qperf_definitions_deinit(&encoder->definitions);
 	interner_deinit(&encoder->cost_names);
 	vector_for_each(cost, &encoder->costs)
 		vector_deinit(&cost->field_names);

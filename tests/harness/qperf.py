@@ -45,8 +45,11 @@ def split(data, length_layout):
 
 
 class Trace:
-    def __init__(self, data, extended=False):
-        self.extended = extended
+    ordered = True
+
+    def __init__(self, data, encoding="qperfstream"):
+        self.extended = encoding == "qperfstream-hotspot-1.6"
+        self.has_parents = encoding != "qperfstream-creator"
         self.strings, self.locations, self.attributes = [], [], []
         self.samples, self.records, self.errors, self.shares = [], [], [], []
         self.symbols, self.formats = {}, {}
@@ -70,7 +73,7 @@ class Trace:
 
     def _when(self, body):
         pid, tid, time, cpu = body.take("IIQI")
-        assert time >= self.time and cpu < 65536
+        assert not self.ordered or (time >= self.time and cpu < 65536)
         self.time = time
         return pid, tid, time, cpu
 
@@ -78,7 +81,7 @@ class Trace:
         self.records.append(Record(kind, *self._when(body)[:3], detail()))
 
     def _thread_start(self, body):
-        self._record("start", body, lambda: body.take("I"))
+        self._record("start", body, lambda: body.take("I") if self.has_parents else None)
 
     def _thread_end(self, body):
         self._record("end", body, lambda: None)
@@ -173,13 +176,15 @@ class Trace:
 
 
 class SavedTrace(Trace):
-    """The file that Qt Creator saves: the same events, in compressed blocks."""
+    """The file that Qt Creator saves: the same events, in compressed blocks, with threads first."""
+
+    ordered = False
+
+    def __init__(self, data):
+        super().__init__(data, "qperfstream-creator")
 
     def _frames(self, data):
         magic = b"PTQFILE4.10\0"
         assert data.startswith(magic)
         for block in split(data[len(magic) + 4:], "<I"):
             yield from split(zlib.decompress(block[4:]), ">I")
-
-    def _thread_start(self, body):
-        self._record("start", body, lambda: None)

@@ -21,7 +21,7 @@ FIELDS = {"delta": -5, "address": 0xFFFFFFFF81000000, "comm": b"demo", "key": b"
 
 def export(machine, recording, encoding="qperfstream"):
     data = machine.profctl("export", recording, "--format", encoding, text=False).stdout
-    return Trace(data, extended=encoding.endswith("1.6"))
+    return Trace(data, encoding)
 
 
 def stand_in(machine):
@@ -62,8 +62,9 @@ def test_every_event_is_translated(machine, encoding, fields, lost):
     assert "café\\x1b\\xff" in [record.detail for record in trace.of_type("command")]
 
 
-def test_an_epoch_repeats_no_thread_and_no_event_type(machine):
+def test_an_epoch_repeats_no_thread_function_or_event_type(machine):
     trace = export(machine, VERSION_1)
+    assert [symbol.name for symbol in trace.symbols.values()].count("main") == 1
     assert [(start.tid, start.detail) for start in trace.of_type("start")] == [(100, 1), (101, 100)]
     assert [attributes[2] for attributes in trace.attributes] == [
         "cpu-clock", "demo:step", "syscalls", "page-faults"]
@@ -88,12 +89,12 @@ def test_a_live_stream_has_inlined_functions_from_its_first_sample(machine):
 
 
 def test_the_stand_in_speaks_each_callers_dialect(machine):
-    def fields(*options):
+    def fields(encoding, *options):
         result = machine.run(stand_in(machine), "--input", VERSION_1, *options, text=False)
-        return Trace(result.stdout).samples[-1].fields
+        return Trace(result.stdout, encoding).samples[-1].fields
 
-    assert fields("--max-frames", "1024", "--verbose") == {}
-    assert fields("--app", "", "--arch", "x86_64") == FIELDS
+    assert fields("qperfstream", "--max-frames", "1024", "--verbose") == {}
+    assert fields("qperfstream-creator", "--app", "", "--arch", "x86_64") == FIELDS
 
 
 def test_the_stand_in_explains_bad_input(machine):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness import BUILD, SOURCE
-from harness.daemon import Daemon
+from harness.service import SANITIZED, Service
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def example(machine, installed):
     flags = machine.run("pkg-config", "--cflags", "--libs", "libprofd", env={
         **machine.env, "PKG_CONFIG_PATH": str(files["libprofd.pc"].parent),
         "PKG_CONFIG_SYSROOT_DIR": str(stage)}).stdout.split()
-    if "PROFD_SANITIZED 1" in (BUILD / "config.h").read_text():
+    if SANITIZED:
         flags.append("-fsanitize=address,undefined")
     machine.run("cc", "-Wall", "-Wextra", "-Werror", files["hot.c"], "-o", "hot", *flags,
                 f"-Wl,-rpath,{files['libprofd.so'].parent}")
@@ -46,7 +46,7 @@ def test_the_header_stands_alone(machine, language):
 
 
 def test_the_example_names_the_hot_function_and_shows_refusals(machine, example):
-    socket = Daemon(machine).socket
+    socket = Service(machine).path
     target = machine.start(machine.workload("inlined_calls.c"), "30000")
     names = machine.run(example, socket, target.pid).stdout.splitlines()
     assert names.count("churn") > 0.8 * len(names) > 0

@@ -3,12 +3,13 @@
 import functools
 import json
 import re
+import socket
 
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
 
 from harness import SOURCE
-from harness.daemon import Daemon
+from harness.service import Service
 
 MANUAL = (SOURCE / "docs/protocol.md").read_text()
 VERSION_1 = SOURCE / "tests/data/version-1.profd"
@@ -95,13 +96,13 @@ def test_the_manual_names_every_member_and_value():
 
 
 def test_the_python_example_finds_the_hot_function(machine, target):
-    result = machine.run("python3", "-c", example("python"), Daemon(machine).socket, target.pid)
+    result = machine.run("python3", "-c", example("python"), Service(machine).path, target.pid)
     assert result.stdout.split()[1] == "churn"
 
 
 def test_the_shell_example_prints_the_totals(machine, target):
     result = machine.run("sh", "-c", example("sh"), env={
-        **machine.env, "PID": str(target.pid), "PROFD_SOCKET": str(Daemon(machine).socket)})
+        **machine.env, "PID": str(target.pid), "PROFD_SOCKET": str(Service(machine).path)})
     end = json.loads(result.stdout)
     assert (end["type"], end["reason"]) == ("End", "duration") and end["samples"] > 0
 
@@ -110,7 +111,10 @@ class CheckedClient:
     """Validates all that it sends and receives."""
 
     def __init__(self, daemon, methods):
-        self.file = daemon.open_socket().makefile("rwb")
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(60)
+            connection.connect(str(daemon.path))
+            self.file = connection.makefile("rwb")
         self.methods = methods
 
     def call(self, method, **params):
@@ -135,7 +139,7 @@ class CheckedClient:
 
 
 def test_real_traffic_fits_the_schemas(anyone):
-    daemon, methods = Daemon(anyone), set()
+    daemon, methods = Service(anyone), set()
     control, first, second = (CheckedClient(daemon, methods) for _ in range(3))
     target = anyone.start(anyone.workload("inlined_calls.c"), "60000")
     control.call("hello", protocol=1)
