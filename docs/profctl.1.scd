@@ -1,0 +1,250 @@
+profctl(1)
+
+# NAME
+
+profctl - profile running programs, and read the recordings
+
+# SYNOPSIS
+
+*profctl* _COMMAND_ [_OPTION_...]
+
+# DESCRIPTION
+
+*profctl* asks *profd*(8) for whole, named stacks of running programs, keeps them
+as recordings, and turns those into tables, pages and other tools' formats. Data
+goes to standard output and messages to standard error. Each command has
+*--help*.
+
+A _TIME_ is a number and a unit: 500ms, 1.5s, 5m, 1h. A command that reads a
+recording and is given no _FILE_ reads the newest in the state directory; *-* is
+standard input.
+
+# CAPTURING
+
+*profctl attach* _PID_[,_PID_...]|_NAME_
+	Profile processes with their threads and their present and future
+	descendants, until Ctrl-C or their exit. A _NAME_ must fit one process, or
+	one and its descendants.
+
+*profctl run* [--] _COMMAND_ [_ARGUMENT_...]
+	Profile a command from its first instruction, and pass on its standard
+	streams, signals and exit status.
+
+*profctl system* [*--cgroup* _PATH_ | *--unit* _NAME_] [*--cpu* _LIST_]
+	Profile every process, or those of a control group, of a systemd unit or on
+	some CPUs.
+
+Without *-o* or *--format*, the recording is kept in the state directory, *attach*
+and *system* show the live view on a terminal, and the top functions are printed
+at the end (by *run*, on standard error). Every capture ends with a summary of
+its samples and losses.
+
+*-F*, *--frequency* _HZ_
+	The rate of the clock; 999 by default.
+
+*-e*, *--event* _EVENT_[/period=_N_/ | /freq=_N_/]
+	Also sample a tracepoint, or one of up to four counters.
+
+*--no-clock*
+	Sample only the other events.
+
+*--off-cpu*, *--syscalls*, *--irqs*
+	Also record time spent blocked, each system call, or each interrupt.
+
+*--user-only*, *--kernel-only*
+	Leave out the kernel, or user space.
+
+*--capture* bpf|perf
+	Insist on one way to capture.
+
+*-d*, *--duration* _TIME_
+	Stop after this long.
+
+*-o*, *--output* _FILE_
+	Write there; *-* is standard output. The file stays as it was if the
+	session is refused.
+
+*--format* json|compact|qperfstream
+	Stream that encoding instead of a recording, by default to standard output.
+	The command of *run* then writes to standard error.
+
+*--keep* _TIME_
+	Keep this much history in the daemon, for *session save*.
+
+*--detach*
+	Leave the session running in the daemon, and print its id. Not for *run*.
+
+## Counting
+
+*profctl stat* [--] _COMMAND_... | *-p* _PIDS_|_NAME_ | *-a*
+	Count events exactly, in a command, in running processes (*--pid*) or on
+	the whole machine (*--system*, which *--cgroup*, *--unit* and *--cpu*
+	narrow). It takes *-e*, *-d*, *-o*, *--user-only* and *--kernel-only* as
+	above. With a command, the table goes to standard error.
+
+*-I*, *--interval* _TIME_
+	Also print what each such interval adds.
+
+*--json*
+	Print one JSON object a line.
+
+## Sessions
+
+*profctl session* _ACTION_ [_ID_]
+	Work on the sessions of a running daemon. *list*, *mappings* and *errors*
+	take *--json*; *save* and *watch* take *-o* and *--format*.
+
+[[ *list*
+:[ show the sessions and their ids
+|  *pause*, *resume*
+:  stop and restart sampling
+|  *rate* _ID_ _HZ_
+:  change the clock's rate
+|  *drain*
+:  deliver all that was sampled so far
+|  *reset*
+:  discard the samples of a paused session
+|  *mappings*
+:  show the code that is loaded now
+|  *errors*
+:  show losses by cause
+|  *stop*
+:  end the session
+|  *save* [*--last* _TIME_]
+:  fetch the kept history, or its end
+|  *watch*
+:  follow the session, and leave it running
+
+## Choosing the daemon
+
+*--socket* _PATH_
+	Use the daemon there. By default: the one that *PROFD_SOCKET* names, else
+	the service, else a private daemon with the caller's own privileges.
+
+*--host* [_USER_@]_HOST_
+	Use the daemon on another machine, through *ssh*(1). Pids, names and
+	*--socket* are then that machine's. Not with a _COMMAND_.
+
+# READING A RECORDING
+
+*profctl report* [_FILE_]
+	Print where the time went.
+
+	*--by* _GROUP_,...
+		Nest these, in any order: process, thread, command, cpu, binary,
+		function, file, line, address, call, caller.
+
+	*--sort* self|total
+		By a row's own cost, or with what it calls.
+
+	*--threshold* _PERCENT_
+		Fold the rows under this share into one.
+
+	*--top-down*, *--bottom-up*, *--callers* _FUNCTION_, *--callees* _FUNCTION_
+		Print a call tree, of at most *--depth* _N_ levels.
+
+	*--json*
+		Print the same for scripts.
+
+*profctl top* [_FILE_]
+	Browse it in the live view. *?* lists the keys.
+
+*profctl annotate* [_FILE_] _FUNCTION_
+	Show a function's source with the weight of each line.
+
+*profctl diff* _BEFORE_ _AFTER_
+	Compare two recordings by function, and tell sampling noise from change.
+
+*profctl export* [_FILE_] *--format* _FORMAT_ [*-o* _FILE_]
+	Write html, folded, pprof, firefox, text, qperfstream, json or compact.
+
+## Selecting samples
+
+These commands take the following. A _PATTERN_ is a whole name or number, and may
+hold \* and ?. Repeat an option to take either; write it as *--exclude-thread* and
+so on to leave those samples out.
+
+*--event* _NAME_
+	cpu-clock, off-cpu, syscalls, a counter or a tracepoint.
+
+*--from* _TIME_, *--to* _TIME_
+	A range, counted from the start.
+
+*--function* _PATTERN_
+	Samples with this function anywhere on the stack.
+
+*--leaf*, *--binary*, *--file*, *--line*, *--address* _PATTERN_
+	Samples taken in this function or code itself.
+
+*--process*, *--thread*, *--cpu*, *--call*, *--caller* _PATTERN_
+	Samples in this group.
+
+# MAKING A RECORDING FROM FILES
+
+*profctl symbolize* [_FILE_] [*--debug-dir* _DIR_]... [*-o* _FILE_]
+	Add names, lines and inlined calls, from debug files that match its
+	binaries by build id. Without *-o* the recording itself is updated.
+
+*profctl import* [_PERF.DATA_] [*-o* _FILE_]
+	Make a recording from a file of *perf-record*(1). Binaries are found under
+	*--sysroot* _DIR_, in each *--debug-dir* _DIR_, and in perf's build-id
+	cache, *--buildid-dir* _DIR_. *--kallsyms* _FILE_ names kernel frames.
+
+# OTHER COMMANDS
+
+*profctl list* [_KIND_|_PATTERN_] [*--json*]
+	Show the events that this machine offers the caller, and why the rest are
+	unavailable.
+
+*profctl doctor* [*--json*]
+	Say what works here for this user, and how to mend the rest.
+
+*profctl lsp*
+	Serve the cost of each line to an editor, as a language server.
+
+*profctl relay*
+	Speak the daemon's protocol on standard input and output. *--host* runs
+	this on the other machine.
+
+# ENVIRONMENT
+
+*PROFD_SOCKET*
+	The default of *--socket*.
+
+*XDG_STATE_HOME*
+	The state directory is _profd/_ in here, by default
+	_~/.local/state/profd/_. It keeps the newest 10 recordings, within 512 MiB.
+
+*DEBUGINFOD_URLS*
+	Servers from which *symbolize* fetches debug files.
+
+*NO_COLOR*
+	Turns colours off.
+
+# EXIT STATUS
+
+0 on success, 2 for bad usage, and 1 for any other failure. Given a _COMMAND_,
+*run* and *stat* end as it does; with 127 if it is not found, and with 126 if it
+cannot be run.
+
+# EXAMPLES
+
+See what a server is doing, and then why it waits:
+
+```
+profctl attach redis-server
+profctl attach redis-server -d 10s --off-cpu -o waits.profd
+profctl report waits.profd --event off-cpu
+```
+
+Keep a flight recorder, and fetch its last minute after an incident:
+
+```
+id=$(profctl attach postgres -F 99 --detach --keep 10m)
+profctl session save "$id" --last 60s -o incident.profd
+profctl export incident.profd -o incident.html
+```
+
+# SEE ALSO
+
+*profd*(8), *profd.conf*(5)
