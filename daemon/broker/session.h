@@ -23,7 +23,7 @@ struct session {
 	uint32_t id;
 	enum session_state state;
 	bool has_begun;
-	bool abandoned; /* a subscriber has hung up, and none has come since */
+	bool abandoned; /* the last subscriber to come or go was one that hung up */
 	uint32_t last_ticket;
 
 	/* The driver reads these. */

@@ -98,8 +98,8 @@ int session_add_subscriber(struct session *session, const struct connection *sub
 
 void session_drop_subscriber(struct session *session, struct connection *subscriber)
 {
-	if (!subscriber->cancelled && !subscriber->request.last_ms)
-		session->abandoned = true;
+	if (!subscriber->request.last_ms)
+		session->abandoned = !subscriber->cancelled;
 	connection_end_stream(subscriber, NULL, 0);
 	session_check_audience(session);
 }

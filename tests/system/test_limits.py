@@ -1,0 +1,127 @@
+"""Limits for each user, and a daemon that keeps nothing of the sessions that have gone."""
+
+import contextlib
+import os
+import random
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from harness.service import (ACCESS, ALICE, BOB, ROOT, SANITIZED, Code, Service, Subject, children,
+                             status)
+
+
+def test_connections(root):
+    with Service(root, "[limits]\nconnections = 2\n") as service:
+        held = [service.connect(ALICE) for _ in range(2)]
+        error = service.connect(ALICE).receive()["error"]
+        assert error["code"] == Code.LIMIT and "connections = 2" in error["message"]
+        for client in [*held, service.connect(BOB), *(service.connect() for _ in range(3))]:
+            client.call("hello")
+        held[0].socket.shutdown(1)
+        assert held[0].input.read() == b""
+        service.connect(ALICE).call("hello")
+
+
+def test_request_size(root):
+    with Service(root, "[limits]\nrequest_size = 1K\n") as service:
+        client = service.connect(ALICE)
+        client.call("hello", padding="x" * 900)
+        client.socket.sendall(b" " * 1025)
+        assert "request_size = 1024" in client.receive()["error"]["message"]
+
+
+def test_sessions_and_rate(root):
+    with Service(root, "[limits]\nsessions = 2\nsampling_rate = 1000\n") as service:
+        pids, client = [Subject(root, ALICE).pid], service.connect(ALICE)
+        first = client.start(*pids, detach=True, frequency=600)
+        for wish in ({"frequency": 401}, {"frequency": 1, "events": ["page-faults/freq=400/"]}):
+            assert "sampling_rate = 1000" in client.refusal(Code.LIMIT, "start", pids=pids, **wish)
+        client.start(*pids, detach=True, frequency=300)
+        assert "sampling_rate" in client.refusal(Code.LIMIT, "rate", session=first, frequency=701)
+        client.call("rate", session=first, frequency=700)
+        assert "sessions = 2" in client.refusal(Code.LIMIT, "start", pids=pids)
+        service.connect(BOB).start(Subject(root, BOB).pid)
+        service.connect(ROOT).start(*pids, frequency=2000)
+        client.call("stop", session=first)
+        wait_until(lambda: len(service.sessions(ALICE)) == 1)
+        client.start(*pids, frequency=700)
+
+
+@pytest.mark.parametrize("name, value", [("descriptors", "2"), ("locked_memory", "4K")])
+def test_kernel_resources(root, name, value):
+    with Service(root, f"[limits]\n{name} = {value}\n") as service:
+        pid, client = Subject(root, ALICE).pid, service.connect(ALICE)
+        assert re.search(name.replace("_", "."), client.refusal(Code.LIMIT, "start", pids=[pid]))
+        service.reload(ACCESS)
+        client.start(pid)
+
+
+def test_worker_memory(root):
+    with Service(root, "[limits]\nworker_memory = 128M\n") as service:
+        subject, client = Subject(root, ALICE), service.connect(ALICE)
+        session = client.start(subject.pid)
+        subject.do("burn")
+        limits = Path(f"/proc/{service.helper('worker')}/limits").read_text()
+        assert SANITIZED or re.search(rf"Max data size +{128 << 20} +{128 << 20}", limits)
+        service.call("stop", session=session)
+        assert client.read_to_end().samples(within="burn")
+
+
+def holdings(service):
+    """BPF objects and perf events live only as long as a descriptor or a mapping of theirs."""
+    proc = Path(f"/proc/{service.pid}")
+    with contextlib.suppress(FileNotFoundError):
+        return {"descriptors": sorted(os.readlink(link) for link in (proc / "fd").iterdir()),
+                "rings": re.findall(r"anon_inode:.*", (proc / "maps").read_text()),
+                "threads": status(service.pid)["Threads"], "children": children(service.pid)}
+
+
+def run_one_session(service, subject, user, way, ending):
+    with service.connect(user) as client:
+        if ending == "refused":
+            client.refusal(Code.UNKNOWN_EVENT, "start", pids=[subject.pid], events=["no-such"])
+        elif ending == "client dies early":
+            client.send("start", pids=[subject.pid], capture=way)
+        elif ending == "duration":
+            client.start(subject.pid, capture=way, duration_ms=1)
+            assert client.read_to_end().end["reason"] == "duration"
+        elif ending == "target exits":
+            target = Subject(service.machine, user)
+            client.start(target.pid, capture=way)
+            target.process.communicate()
+            assert client.read_to_end().end["reason"] == "target-exited"
+        else:
+            session = client.start(subject.pid, capture=way, detach=ending == "detached")
+            if ending in ("worker", "opener"):
+                os.kill(service.helper(ending), signal.SIGKILL)
+            if ending in ("stop", "detached", "opener"):
+                service.call("stop", user, session=session)
+            if ending in ("stop", "worker", "opener"):
+                assert client.read_to_end().end
+
+
+@pytest.mark.parametrize("count", [18, pytest.param(1000, marks=pytest.mark.slow)])
+def test_sessions_that_end_in_every_way_leave_nothing(root, count):
+    endings = ["refused", "client dies early", "client dies", "duration", "target exits", "stop",
+               "detached", "worker", "opener"]
+    chance, subject = random.Random(4), Subject(root, ALICE)
+    with Service(root) as service:
+        witness = service.connect()
+        witness.call("hello")
+        at_rest = wait_until(lambda: holdings(service))
+
+        def run(sessions):
+            for index in range(sessions):
+                run_one_session(service, subject, chance.choice([ALICE, ROOT]),
+                                chance.choice(["bpf", "perf"]), endings[index % len(endings)])
+                witness.call("hello")
+                wait_until(lambda: holdings(service) == at_rest)
+            return int(status(service.pid)["RssAnon"].split()[0])
+
+        warm_kib = run(len(endings))
+        grown_kib = run(count) - warm_kib
+        assert SANITIZED or grown_kib < 512

@@ -1,0 +1,234 @@
+"""The daemon's requests, and the life of a session, as any client of the protocol meets them."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+
+from harness import wait_until
+from harness.service import ROOT, Client, Code, Service, Subject, children, has_ended, status
+
+
+@pytest.fixture
+def service(root):
+    with Service(root) as running:
+        yield running
+
+
+@pytest.fixture
+def subject(root):
+    return Subject(root, ROOT)
+
+
+def test_each_bad_request_is_refused_and_the_connection_goes_on(service):
+    def start(params):
+        return b'{"id":1,"method":"start","params":%s}' % params
+
+    client = service.connect()
+    for line, code, cause in [
+        (b"GET / HTTP/1.1", Code.PARSE, "one line of JSON"),
+        (b'{"id":1,"method":"\xff"}', Code.PARSE, "0xff"),
+        (b'[{"id":1,"method":"hello"}]', Code.INVALID_REQUEST, "one object"),
+        (b'{"jsonrpc":"1.0","id":1,"method":"hello"}', Code.INVALID_REQUEST, "2.0"),
+        (b'{"id":1,"method":"\\u001b[2J"}', Code.UNKNOWN_METHOD, "\\x1b[2J"),
+        (b'{"id":1,"method":"hello","params":{"protocol":2,"x":1}}', Code.VERSION, "protocol 1"),
+        (b'{"id":1,"method":"stop"}', Code.INVALID_PARAMS, '"session"'),
+        (b'{"id":1,"method":"stop","params":{"session":7}}', Code.NO_SUCH_SESSION, "7"),
+        (start(b"{}"), Code.INVALID_PARAMS, '"pids" or "system"'),
+        (start(b'{"pid":1}'), Code.INVALID_PARAMS, 'no parameter "pid"'),
+        (start(b'{"pids":[-1]}'), Code.INVALID_PARAMS, "process ids"),
+        (start(b'{"pids":[2147483647]}'), Code.NO_SUCH_TARGET, "no process 2147483647"),
+        (start(b'{"pids":[2147483647],"frequency":0}'), Code.BAD_RATE, "0 Hz"),
+        (start(b'{"pids":[2147483647],"encoding":"xml"}'), Code.INVALID_PARAMS, '"compact"'),
+        (start(b'{"system":true,"unit":"no-such"}'), Code.NO_SUCH_TARGET, "no-such.service"),
+        (start(b'{"system":true,"cgroup":"/no/such"}'), Code.NO_SUCH_TARGET, "/no/such"),
+    ]:
+        client.socket.sendall(line + b"\n")
+        error = client.receive()["error"]
+        assert error["code"] == code and cause in error["message"], (line, error)
+    assert client.call("hello")["protocol"] == 1
+
+
+def test_requests_may_be_split_joined_and_left_unterminated(service):
+    chance = random.Random(1)
+    lines = [json.dumps({"id": i, "method": chance.choice(["hello", "sessions", "none"])})
+             + chance.choice(["\n", "\r\n", "\n\n", '\n{"method":"hello"}\n']) for i in range(200)]
+    data = ("".join(lines) + '{"id":200,"method":"hello"}').encode()
+    client = service.connect()
+    while data:
+        data = data[client.socket.send(data[:chance.randint(1, 600)]):]
+    client.socket.shutdown(socket.SHUT_WR)
+    assert [json.loads(line)["id"] for line in client.input] == list(range(201))
+
+
+def test_a_thread_and_a_zombie_are_told_apart(service, subject):
+    client = service.connect()
+    client.start(subject.pid, detach=True)
+    thread = max(map(int, set(os.listdir(f"/proc/{service.pid}/task")) - {str(service.pid)}))
+    assert f"its process, {service.pid}" in client.refusal(Code.NO_SUCH_TARGET, "start",
+                                                           pids=[thread])
+    subject.process.kill()
+    wait_until(lambda: has_ended(subject.pid))
+    assert "has exited" in client.refusal(Code.NO_SUCH_TARGET, "start", pids=[subject.pid])
+
+
+def test_a_refused_start_leaves_nothing_open(service, subject):
+    client = service.connect()
+    client.call("hello")
+    descriptors = len(os.listdir(f"/proc/{service.pid}/fd"))
+    client.refusal(Code.UNKNOWN_EVENT, "start", pids=[subject.pid], events=["page-fault5"])
+    client.refusal(Code.BAD_RATE, "start", pids=[subject.pid], frequency=2_000_000_000)
+    assert not children(service.pid)
+    assert len(os.listdir(f"/proc/{service.pid}/fd")) <= descriptors
+    assert client.start(subject.pid)
+
+
+@pytest.mark.parametrize("reason", ["stopped", "duration", "target-exited", "shutdown"])
+def test_a_session_ends_with_its_reason(service, subject, reason):
+    other = Subject(service.machine, ROOT)
+    client = service.connect()
+    session = client.start(subject.pid, other.pid, duration_ms=100 if reason == "duration" else 0)
+    client.socket.shutdown(socket.SHUT_WR)
+    if reason == "stopped":
+        service.call("stop", session=session)
+    elif reason == "target-exited":
+        other.process.kill()
+        other.process.wait()
+        assert [listed["state"] for listed in service.sessions()] == ["running"]
+        subject.process.kill()
+    elif reason == "shutdown":
+        service.process.terminate()
+    assert client.read_to_end().end["reason"] == reason
+
+
+def test_the_last_hang_up_stops_a_session_but_unsubscribing_does_not(service, subject):
+    def subscribers():
+        return [listed["subscribers"] for listed in service.sessions()]
+
+    first, second, third = (service.connect() for _ in range(3))
+    session = first.start(subject.pid)
+    subscription = second.call("subscribe", session=session, encoding="json")["subscription"]
+    first.close()
+    wait_until(lambda: subscribers() == [1])
+    service.call("unsubscribe", session=session, subscription=subscription)
+    assert second.read_to_end().end["reason"] == "unsubscribed"
+    assert [listed["state"] for listed in service.sessions()] == ["running"]
+    third.call("subscribe", session=session)
+    third.close()
+    wait_until(lambda: not subscribers())
+
+
+def test_live_control(service, subject):
+    client, control = service.connect(), service.connect()
+    session = client.start(subject.pid, frequency=500)
+    assert "not paused" in control.refusal(Code.WRONG_STATE, "resume", session=session)
+    assert "pause it" in control.refusal(Code.WRONG_STATE, "reset", session=session)
+    control.refusal(Code.WRONG_STATE, "subscribe", session=session, last_ms=1000)
+    control.refusal(Code.BAD_RATE, "rate", session=session, frequency=2_000_000_000)
+    subject.do("burn")
+    control.call("pause", session=session)
+    assert "already" in control.refusal(Code.WRONG_STATE, "pause", session=session)
+    control.call("reset", session=session)
+    subject.do("kernel")
+    control.call("rate", session=session, frequency=2000)
+    [listed] = service.sessions()
+    assert (listed["state"], listed["frequency"]) == ("paused", 2000)
+    assert listed["target"] == f"subject ({subject.pid})"
+    control.call("resume", session=session)
+    subject.do("burn")
+    control.call("drain", session=session)
+    assert any(mapping["path"].endswith("/subject")
+               for mapping in control.call("mappings", session=session)["mappings"])
+    assert control.call("errors", session=session)["stack_ends"]["root"] > 0
+    control.call("stop", session=session)
+
+    stream = client.read_to_end()
+    assert not stream.samples(within="enter_kernel")
+    assert {sample.weight for sample in stream.samples()} == {2_000_000, 500_000}
+    assert stream.end["samples"] == sum(sample.weight == 500_000 for sample in stream.samples())
+
+
+def test_check_and_events_answer(service):
+    checks = {check["name"]: check for check in service.call("check")["checks"]}
+    assert checks["sessions"]["ok"] and checks["other users' processes"]["ok"]
+    assert any(event["name"] == "page-faults" and event["available"]
+               for event in service.call("events")["events"])
+
+
+def test_a_workers_crash_ends_only_its_session(service, subject):
+    machine = service.machine
+    profctl = machine.start("profctl", "attach", subject.pid, "--socket", service.path,
+                            "-o", "crash.profd", stderr=subprocess.PIPE, text=True)
+    worker = service.helper("worker")
+    [listed] = wait_until(service.sessions)
+    bystander = service.connect()
+    session = bystander.start(subject.pid)
+    subject.do("burn")
+    service.call("drain", session=listed["session"])
+    os.kill(worker, signal.SIGKILL)
+
+    assert "worker died of signal 9" in profctl.communicate(timeout=60)[1]
+    assert profctl.returncode == 1
+    recording = machine.read("crash.profd")
+    assert recording.samples(within="burn") and recording.end["reason"] == "failed"
+    subject.do("kernel")
+    service.call("stop", session=session)
+    assert bystander.read_to_end().samples(within="enter_kernel")
+
+
+def test_a_stuck_worker_holds_up_only_its_own_requests(service, subject):
+    waiting = service.connect()
+    session = waiting.start(subject.pid, detach=True)
+    worker = service.helper("worker")
+    os.kill(worker, signal.SIGSTOP)
+    waiting.send("drain", session=session)
+    assert service.profile(ROOT, subject, "burn").samples(within="burn")
+    os.kill(worker, signal.SIGKILL)
+    assert "worker died" in waiting.receive()["error"]["message"]
+
+
+def test_helpers_and_clients_do_not_outlive_a_killed_broker(service, subject):
+    client = service.connect()
+    session = client.start(subject.pid)
+    service.call("drain", session=session)
+    helpers = [service.helper("worker"), service.helper("opener")]
+    service.process.kill()
+    service.process.wait()
+    assert client.read_to_end().end["reason"] == "failed"
+    wait_until(lambda: all(map(has_ended, helpers)))
+    assert subject.do("burn") == 0
+    with Service(service.machine) as successor:
+        assert successor.sessions() == []
+
+
+def test_a_second_daemon_leaves_the_socket_and_other_files_alone(service):
+    for path, cause in [(service.path, "another daemon"), (service.log, "not a socket")]:
+        result = service.machine.run("profd", "--socket", path, "--config", service.config,
+                                     status=1)
+        assert cause in result.stderr and path.exists()
+    assert service.sessions() == []
+
+
+def test_the_embedded_daemon_ignores_the_terminal_and_ends_with_its_client(anyone):
+    ours, theirs = zip(socket.socketpair(), socket.socketpair())
+    daemon = anyone.start("sh", "-c", "exec profd --embedded 3<&0 4>&1 </dev/null >&2",
+                          stdin=theirs[0], stdout=theirs[1])
+    for end in theirs:
+        end.close()
+    with Client(ours[0]) as stream, Client(ours[1]) as control:
+        session = stream.start(anyone.start("sleep", "600").pid)
+        control.call("drain", session=session)
+        helpers = wait_until(lambda: len(found := children(daemon.pid)) == 2 and found)
+        for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+            os.killpg(daemon.pid, number)
+        time.sleep(0.05)
+        control.call("drain", session=session)
+        assert status(helpers["profd-worker"][0])["CapPrm"] == "0" * 16
+        assert children(daemon.pid) == helpers
+    assert daemon.wait(60) == 0
+    assert not any(os.path.exists(f"/proc/{pid}") for [pid] in helpers.values())
