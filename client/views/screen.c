@@ -16,8 +16,7 @@ enum {
 #define LOAD_LABEL_WIDTH 14
 #define LEVELS_PER_ROW 8
 #define SHARE_WIDTH 7
-#define WEIGHT_WIDTH 11
-#define MAX_CONTEXT_WIDTH 36
+#define MIN_WEIGHT_WIDTH 7
 
 /* Writes along one row. */
 struct pen {
@@ -150,6 +149,11 @@ static void draw_tabs(const struct screen *screen, const struct browser *browser
 	}
 }
 
+static struct quantity format_selected(const struct browser *browser)
+{
+	return format_weight(browser->selected.weight, event_weighs_time(browser_event(browser)));
+}
+
 static void draw_trail(const struct screen *screen, const struct browser *browser)
 {
 	const struct profile_event *event = browser_event(browser);
@@ -159,8 +163,7 @@ static void draw_trail(const struct screen *screen, const struct browser *browse
 	if (!event->name)
 		return;
 	pen_put(&pen, STYLE_ACCENT, profile_text(browser->profile, event->name));
-	pen_printf(&pen, STYLE_PLAIN, " %s",
-		   format_weight(browser->selected.weight, event_weighs_time(event)).text);
+	pen_printf(&pen, STYLE_PLAIN, " %s", format_selected(browser).text);
 	if (browser->recent_only)
 		pen_printf(&pen, STYLE_FAINT, " in the last %d s",
 			   (int)(BROWSER_RECENT_NS / NS_PER_S));
@@ -176,6 +179,7 @@ struct columns {
 	bool self;
 	bool total;
 	bool weight_is_total;
+	int weight_width;
 	int context_width;
 };
 
@@ -186,8 +190,12 @@ static struct columns choose_columns(const struct browser *browser)
 
 	columns.total = dimension_is_of_frames(kind->dimension);
 	columns.weight_is_total = !columns.self || browser->by_total;
-	if (columns.total && kind->dimension != DIMENSION_BINARY)
-		columns.context_width = MIN(COLS / 4, MAX_CONTEXT_WIDTH);
+	columns.weight_width = MAX((int)strlen(format_selected(browser).text), MIN_WEIGHT_WIDTH);
+	vector_for_each(entry, &browser->entries) {
+		int width = (int)cell_width(interner_text(&browser->texts, entry->context));
+
+		columns.context_width = MIN(MAX(columns.context_width, width + 1), COLS / 4);
+	}
 	return columns;
 }
 
@@ -203,7 +211,7 @@ static void draw_headings(const struct screen *screen, const struct browser *bro
 	if (columns->total)
 		pen_printf(&pen, columns->weight_is_total ? STYLE_STRONG : STYLE_FAINT, "%*s",
 			   SHARE_WIDTH, "Total");
-	pen_printf(&pen, STYLE_FAINT, "%*s  %s", WEIGHT_WIDTH + 1,
+	pen_printf(&pen, STYLE_FAINT, "%*s  %s", columns->weight_width + 2,
 		   event_weighs_time(browser_event(browser)) ? "Time" : "Count",
 		   listing_kinds[step->listing].heading);
 	if (*step->search)
@@ -230,7 +238,7 @@ static void draw_entry(struct pen pen, const struct browser *browser, const stru
 	if (columns->total)
 		pen_printf(&pen, columns->weight_is_total ? heat : STYLE_PLAIN, "%*s", SHARE_WIDTH,
 			   format_share(entry->total, whole).text);
-	pen_printf(&pen, STYLE_FAINT, " %*s  ", WEIGHT_WIDTH,
+	pen_printf(&pen, STYLE_FAINT, "  %*s  ", columns->weight_width,
 		   format_weight(weight, event_weighs_time(browser_event(browser))).text);
 	pen_cell(&pen, entry->kind == ENTRY_REST ? STYLE_FAINT : STYLE_PLAIN,
 		 interner_text(&browser->texts, entry->label),
