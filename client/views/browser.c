@@ -5,6 +5,8 @@
 
 /* Naming every row of a large profile at each update would cost more than the query. */
 #define MAX_ENTRIES 500
+/* In shorter steps, the beat of the sampling clock would show as peaks in the load. */
+#define MIN_PERIODS_PER_STEP 10
 
 const struct listing_kind listing_kinds[LISTING_COUNT] = {
 	[LISTING_FUNCTIONS] = { "Functions", "Function", DIMENSION_FUNCTION, QUERY_GROUPS },
@@ -133,8 +135,21 @@ static int update_entries(struct browser *browser, const struct selection *selec
 	return error;
 }
 
-static int update_load(struct browser *browser, const struct selection *selection, size_t steps)
+static size_t count_load_steps(const struct browser *browser, const struct selection *selection,
+			       size_t most)
 {
+	uint64_t from_ns = MAX(selection->from_ns, browser->profile->summary.start_ns);
+	uint64_t to_ns = MAX(selection->to_ns ? selection->to_ns : browser->end_ns, from_ns);
+	uint64_t rate_hz = browser_event(browser)->frequency_hz;
+	double samples = (double)(to_ns - from_ns) * (double)rate_hz / NS_PER_S;
+
+	return rate_hz ? (size_t)MAX(MIN(samples / MIN_PERIODS_PER_STEP, (double)most), 1) : most;
+}
+
+static int update_load(struct browser *browser, const struct selection *selection,
+		       size_t most_steps)
+{
+	size_t steps = count_load_steps(browser, selection, most_steps);
 	AUTO(timeline_destroy_guard) struct timeline *timeline = NULL;
 	int error =
 		timeline_create(browser->profile, selection, steps, DIMENSION_THREAD, 0, &timeline);

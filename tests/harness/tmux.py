@@ -49,7 +49,7 @@ class Tmux:
     def wait_for(self, pattern):
         """Waits until the screen matches, and returns the match."""
         try:
-            return wait_until(lambda: re.search(pattern, self.screen(), re.MULTILINE), 4)
+            return wait_until(lambda: re.search(pattern, self.screen(), re.MULTILINE))
         except AssertionError:
             raise AssertionError(f"no {pattern!r} in:\n{self.screen()}") from None
 

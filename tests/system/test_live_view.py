@@ -12,7 +12,7 @@ from harness import wait_until
 from harness.synthetic import HOSTILE_NAMES, MS, Synthetic, hostile_recording
 from harness.tmux import Tmux
 
-COLOUR = re.compile(r"\x1b\[(\d+;)*3[0-8]\b")
+COLOUR = re.compile(r"\x1b\[(\d+;)*3[0-8][;m]")
 
 
 @pytest.fixture
@@ -102,6 +102,7 @@ def test_it_follows_resizes_and_scrolls(machine, tmux):
 
 
 def test_hostile_names_stay_text(machine, tmux):
+    tmux.resize(120, 24)
     tmux.start("profctl", "top", hostile_recording(machine.directory / "hostile.profd"))
     for table in "1", "2":
         tmux.press(table)
