@@ -2,13 +2,14 @@
  * profd-perfparser stands in for the perfparser that Hotspot and Qt Creator run. It takes their
  * options, and has profctl write the stream that they expect.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
-#include <stdio.h>
+#include <stdbool.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "common/buffer.h"
+#include "common/cleanup.h"
 #include "common/log.h"
 #include "common/programs.h"
 #include "common/vector.h"
@@ -60,6 +61,8 @@ static int parse_options(int count, char **words, struct request *request)
 			request->input = words[++i];
 		else if (!strcmp(words[i], "--max-frames")) /* only Hotspot passes this */
 			request->encoding = "qperfstream";
+		else if (!strcmp(words[i], "--kallsyms"))
+			result = add_words(&request->import_options, (const char **)&words[i++], 2);
 		else if (!strcmp(words[i], "--sysroot"))
 			result = add_directories(request, "--sysroot", words[++i]);
 		else if (!strcmp(words[i], "--debug") || !strcmp(words[i], "--app") ||
@@ -69,63 +72,72 @@ static int parse_options(int count, char **words, struct request *request)
 	return result;
 }
 
-/* Returns whether it succeeded; profctl explains its own failures. */
-static bool run_profctl(const char *const *words)
+/* Gives it @fd as its descriptor @role. Returns its pid, or -1. */
+static pid_t start_profctl(const char *const *words, int fd, int role)
 {
 	AUTO_FREE char *path = NULL;
-	pid_t child = 0;
-	int status;
-	int result = program_path("bin/profctl", &path);
+	AUTO(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
+	pid_t child = -1;
 
-	if (!result)
-		result = -posix_spawn(&child, path, NULL, NULL, (char *const *)words, environ);
-	if (result) {
-		log_errno(result, "cannot run profctl");
-		return false;
-	}
-	return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0;
+	posix_spawn_file_actions_init(&actions);
+
+	int error = program_path("bin/profctl", &path);
+
+	if (!error)
+		error = -posix_spawn_file_actions_adddup2(&actions, fd, role);
+	if (!error)
+		error = -posix_spawn(&child, path, &actions, NULL, (char *const *)words, environ);
+	if (error)
+		log_errno(error, "cannot run profctl");
+	return error ? -1 : child;
 }
 
-static bool export(const char *recording, const char *encoding)
+/* profctl explains its own failures. */
+static bool succeeds(pid_t child)
+{
+	int status;
+
+	return child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && !status;
+}
+
+static pid_t start_export(const char *recording, const char *encoding, int input)
 {
 	const char *words[] = { "profctl", "export", "--format", encoding, "--", recording, NULL };
 
-	return run_profctl(words);
+	return start_profctl(words, input, STDIN_FILENO);
 }
 
-static bool import(const struct request *request, const char *recording)
+static pid_t start_import(const struct request *request, int output)
 {
 	AUTO(vector_guard) word_list words = { 0 };
-	const char *first[] = { "profctl", "import", "-o", recording };
+	const char *first[] = { "profctl", "import", "-o", "-" };
 	const char *last[] = { "--", request->input, NULL };
 
-	return !add_words(&words, first, ARRAY_SIZE(first)) &&
-	       !add_words(&words, request->import_options.items, request->import_options.count) &&
-	       !add_words(&words, last, ARRAY_SIZE(last)) && run_profctl(words.items);
+	if (add_words(&words, first, ARRAY_SIZE(first)) ||
+	    add_words(&words, request->import_options.items, request->import_options.count) ||
+	    add_words(&words, last, ARRAY_SIZE(last)))
+		return -1;
+	return start_profctl(words.items, output, STDOUT_FILENO);
 }
 
-static bool import_and_export(const struct request *request)
+static int import_and_export(const struct request *request)
 {
-	AUTO_BUFFER struct buffer path = { 0 };
-	const char *parent = getenv("TMPDIR");
+	int ends[2];
 
-	buffer_printf(&path, "%s/profd-perfparser-XXXXXX", parent && *parent ? parent : "/tmp");
-
-	AUTO_FREE char *directory = strdup(buffer_string(&path));
-
-	if (!directory || !mkdtemp(directory)) {
-		log_errno(-errno, "cannot create %s", buffer_string(&path));
-		return false;
+	if (pipe2(ends, O_CLOEXEC) < 0) {
+		log_errno(-errno, "cannot make a pipe");
+		return EXIT_DATA_ERROR;
 	}
-	path.size = 0;
-	buffer_printf(&path, "%s/imported.profd", directory);
 
-	const char *recording = buffer_string(&path);
-	bool done = import(request, recording) && export(recording, request->encoding);
+	pid_t importer = start_import(request, ends[1]);
+	pid_t exporter = start_export("-", request->encoding, ends[0]);
 
-	unlink(recording);
-	rmdir(directory);
-	return done;
+	close(ends[0]);
+	close(ends[1]);
+
+	bool imported = succeeds(importer);
+
+	return succeeds(exporter) && imported ? 0 : EXIT_DATA_ERROR;
 }
 
 static int convert(const struct request *request)
@@ -134,7 +146,7 @@ static int convert(const struct request *request)
 
 	/* Qt Creator pipes in what perf is recording. */
 	if (!strcmp(request->input, "-"))
-		return import_and_export(request) ? 0 : EXIT_DATA_ERROR;
+		return import_and_export(request);
 
 	AUTO_CLOSE int fd = open(request->input, O_RDONLY | O_CLOEXEC);
 
@@ -143,8 +155,10 @@ static int convert(const struct request *request)
 		return EXIT_CANNOT_OPEN;
 	}
 	if (!memcmp(magic, "PERFILE2", sizeof(magic)))
-		return import_and_export(request) ? 0 : EXIT_DATA_ERROR;
-	return export(request->input, request->encoding) ? 0 : EXIT_BAD_MAGIC;
+		return import_and_export(request);
+	return succeeds(start_export(request->input, request->encoding, STDIN_FILENO))
+		       ? 0
+		       : EXIT_BAD_MAGIC;
 }
 
 int main(int argc, char **argv)

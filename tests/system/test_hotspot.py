@@ -97,6 +97,20 @@ def test_the_stand_in_speaks_each_callers_dialect(machine):
     assert fields("qperfstream-creator", "--app", "", "--arch", "x86_64") == FIELDS
 
 
+def test_the_stand_in_takes_perfs_files_and_pipes(machine):
+    def churns(result):
+        return sum("churn" in [frame.name for frame in sample.frames]
+                   for sample in Trace(result.stdout, "qperfstream-creator").samples)
+
+    data = machine.run("perf", "record", "-q", "-e", "cpu-clock:u", "-F", "499", "--call-graph",
+                       "dwarf", "-o", "-", machine.workload("inlined_calls.c"), "200",
+                       text=False).stdout
+    (machine.directory / "perf.data").write_bytes(data)
+    from_file = machine.run(stand_in(machine), "--input", "perf.data", "--debug", "/absent:.",
+                            "--sysroot", "", text=False)
+    assert churns(from_file) == churns(machine.run(stand_in(machine), input=data, text=False)) > 30
+
+
 def test_the_stand_in_explains_bad_input(machine):
     (machine.directory / "notes").write_text("no recording")
     assert "No such file" in machine.run(stand_in(machine), "--input", "absent", status=2).stderr
