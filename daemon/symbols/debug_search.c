@@ -74,19 +74,11 @@ static bool is_stripped(const struct elf_file *file)
 		 !elf_file_debug_section(file, "info.dwo")));
 }
 
-static PRINTF_LIKE(2) void try_path(struct search *search, const char *format, ...)
+/* Takes over @fd, which may be an errno. */
+static void try_file(struct search *search, int fd, const char *path)
 {
 	AUTO(elf_file_close_guard) struct elf_file *file = NULL;
-	char path[PATH_MAX];
-	va_list arguments;
 
-	va_start(arguments, format);
-	int length = vsnprintf(path, sizeof(path), format, arguments);
-	va_end(arguments);
-	if (search->found || length >= PATH_MAX)
-		return;
-
-	int fd = search->finder->open(search->finder, search->place, path);
 	if (fd < 0)
 		return;
 
@@ -99,7 +91,19 @@ static PRINTF_LIKE(2) void try_path(struct search *search, const char *format, .
 		return;
 	}
 	search->refusal = damaged ? "is damaged" : "belongs to another build";
-	memcpy(search->refused, path, sizeof(path));
+	snprintf(search->refused, sizeof(search->refused), "%s", path);
+}
+
+static PRINTF_LIKE(2) void try_path(struct search *search, const char *format, ...)
+{
+	char path[PATH_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	int length = vsnprintf(path, sizeof(path), format, arguments);
+	va_end(arguments);
+	if (!search->found && length < PATH_MAX)
+		try_file(search, search->finder->open(search->finder, search->place, path), path);
 }
 
 static int directory_length(const char *path)
@@ -162,6 +166,9 @@ static struct elf_file *run(struct search *search)
 	try_usual_places(search);
 	for (const char *const *root = search->finder->debug_directories; root && *root; root++)
 		try_debug_directory(search, *root);
+	if (!search->found && search->build_id[0] && search->finder->open_build_id)
+		try_file(search, search->finder->open_build_id(search->finder, search->build_id),
+			 search->build_id);
 
 	if (!search->found && search->refusal)
 		finder_notify(search->finder, "ignored the debug file %s of %s: it %s",
@@ -187,6 +194,16 @@ struct elf_file *debug_search_separate(struct finder *finder, const struct elf_f
 	search.has_crc = !link.failed;
 	search.link = link.failed ? NULL : name;
 	return run(&search);
+}
+
+struct elf_file *debug_search_build_id(struct finder *finder, const char *build_id,
+				       const char *path)
+{
+	char link[PATH_MAX];
+
+	snprintf(link, sizeof(link), "%s.debug", base_name(path));
+	return run(&(struct search){
+		.finder = finder, .binary_path = path, .link = link, .build_id = build_id });
 }
 
 struct elf_file *debug_search_shared(struct finder *finder, const struct elf_file *debug,

@@ -12,6 +12,10 @@
 struct elf_file *debug_search_separate(struct finder *finder, const struct elf_file *binary,
 				       const char *path);
 
+/* The same, when only the binary's build id and former path are known. */
+struct elf_file *debug_search_build_id(struct finder *finder, const char *build_id,
+				       const char *path);
+
 /* The file that dwz made @debug share with others. @path is the binary's. */
 struct elf_file *debug_search_shared(struct finder *finder, const struct elf_file *debug,
 				     const char *path);

@@ -41,6 +41,18 @@ static size_t length_without_clones(const char *name, size_t length)
 	return length;
 }
 
+/* @length is that of @name without what look like clone suffixes. */
+static bool is_go_name(const char *name, size_t length)
+{
+	const char *suffix = name + length;
+
+	if (strcspn(name, "./") < length)
+		return true;
+	/* Compilers number all their other suffixes. */
+	return strcmp(suffix, ".cold") != 0 && strcmp(suffix, ".localalias") != 0 &&
+	       !strpbrk(suffix, "0123456789");
+}
+
 static void put_piece(const char *text, size_t size, void *context)
 {
 	struct output *output = context;
@@ -70,7 +82,8 @@ const char *demangle(const char *name, struct buffer *scratch)
 	size_t length = length_without_clones(name, (size_t)(stub - name));
 	bool mangled = name[0] == '_' && (name[1] == 'Z' || name[1] == 'R');
 
-	if (!mangled && name + length == stub)
+	/* In Go's "main.part" or "main.(*T).part", the word is the function's own name. */
+	if (!mangled && (name + length == stub || is_go_name(name, length)))
 		return name;
 
 	AUTO_FREE char *bare = strndup(name, length);

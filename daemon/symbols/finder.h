@@ -14,4 +14,7 @@ struct finder {
 	void (*notice)(struct finder *finder, const char *message);
 	/* Host directories to search besides /usr/lib/debug; NULL-terminated, or NULL. */
 	const char *const *debug_directories;
+	/* Optional: the last resort for a debug file, by its build id in hex. Returns as @open
+	 * does. */
+	int (*open_build_id)(struct finder *finder, const char *build_id);
 };

@@ -1,0 +1,30 @@
+/* The binaries that a recording names, each opened once and only by its build id. */
+#pragma once
+
+#include "daemon/symbolize/debug_sources.h"
+#include "daemon/symbols/source_index.h"
+
+struct build {
+	char *path;
+	int fd;
+	struct binary *binary; /* NULL if nothing was found */
+	struct source_index *source;
+	size_t named;   /* locations that gained a name */
+	size_t lined;   /* that gained lines */
+	size_t unnamed; /* that still lack a name */
+};
+
+/* Zero-initialise all but @sources. */
+struct builds {
+	struct debug_sources *sources;
+	struct interner ids;
+	VECTOR(struct build) all; /* by id, from 0 */
+};
+
+void builds_deinit(struct builds *builds);
+
+/* Valid until the next call. NULL if memory runs out. */
+struct build *builds_get(struct builds *builds, const char *build_id, const char *path);
+
+/* Logs what was gained, and what is still missing. */
+void builds_report(const struct builds *builds);

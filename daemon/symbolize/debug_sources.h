@@ -1,0 +1,28 @@
+/*
+ * A finder that also knows files by build id alone: any ELF file below the debug directories,
+ * whatever it is called, and then the servers in DEBUGINFOD_URLS.
+ */
+#pragma once
+
+#include <elfutils/debuginfod.h>
+
+#include "common/interner.h"
+#include "daemon/symbolize/progress.h"
+#include "daemon/symbols/finder.h"
+
+struct debug_sources {
+	struct finder finder;
+	struct progress *progress;
+	const char *subject; /* what the progress bar calls a download */
+
+	bool scanned;
+	struct interner texts;
+	struct map paths; /* from a build id to a path, both as ids in @texts */
+	debuginfod_client *servers;
+	bool reported_server;
+};
+
+/* Borrows both. @directories ends with NULL. */
+void debug_sources_init(struct debug_sources *sources, const char *const *directories,
+			struct progress *progress);
+void debug_sources_deinit(struct debug_sources *sources);

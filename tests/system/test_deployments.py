@@ -1,0 +1,119 @@
+"""Code keeps its own names however its files came and went."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from harness import Stream
+from harness.symbols import (BURN_MS, CHAIN, assert_chain, build, build_id, separate_debug_file)
+
+FROM_MAIN = ["main", *CHAIN]
+
+
+def start_waiting(machine, *command):
+    process = machine.start(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert process.stdout.readline() == b"ready\n"
+    return process
+
+
+def attach_and_release(machine, process, meanwhile=lambda: None):
+    """Attaches to a waiting workload, lets it run to its end, and returns the events."""
+    profctl = machine.start("profctl", "attach", process.pid, "--format", "json",
+                            stdout=subprocess.PIPE, text=True)
+    head = ""
+    while '"ThreadStart"' not in (line := profctl.stdout.readline()):
+        assert line
+        head += line
+    meanwhile()
+    process.stdin.close()
+    stream = Stream(head + line + profctl.stdout.read())
+    assert profctl.wait() == 0
+    return stream
+
+
+def change_file(machine, path, change, *flags):
+    if change == "replaced":
+        build(machine, *flags, "-DLEAF=impostor", name="next").rename(path)
+    else:
+        path.unlink()
+
+
+@pytest.mark.parametrize("change", ["deleted", "replaced"])
+@pytest.mark.parametrize("moment", ["before", "during"])
+@pytest.mark.parametrize("part", ["program", "library"])
+def test_a_file_that_has_gone_keeps_its_names(root, part, moment, change):
+    flags = ("-DLIBRARY", "-shared", "-fPIC") if part == "library" else ()
+    path = build(root, *flags)
+    if flags:
+        process = start_waiting(root, root.workload("chain.c", "-DPLUGINS"), "plugin", BURN_MS, path)
+    else:
+        process = start_waiting(root, path, "wait", BURN_MS)
+    if moment == "before":
+        change_file(root, path, change, *flags)
+        stream = attach_and_release(root, process)
+    else:
+        stream = attach_and_release(root, process, lambda: change_file(root, path, change, *flags))
+    assert_chain(stream, FROM_MAIN)
+
+
+def test_a_replaced_library_is_never_named_after_its_successor(anyone):
+    flags = ("-DLIBRARY", "-shared", "-fPIC")
+    path = build(anyone, *flags)
+    process = start_waiting(anyone, anyone.workload("chain.c", "-DPLUGINS"), "plugin", BURN_MS, path)
+    change_file(anyone, path, "replaced", *flags)
+    stream = attach_and_release(anyone, process)
+    assert len(stream.samples()) >= 20 and not stream.samples(within="impostor")
+
+
+def test_a_replaced_program_keeps_its_names_for_anyone(anyone):
+    path = build(anyone)
+    process = start_waiting(anyone, path, "wait", BURN_MS)
+    change_file(anyone, path, "replaced")
+    assert_chain(attach_and_release(anyone, process), FROM_MAIN)
+
+
+def test_a_program_in_a_memfd(root):
+    launcher = ("import os, sys; fd = os.memfd_create('hidden');"
+                "os.write(fd, open(sys.argv[1], 'rb').read()); os.execve(fd, sys.argv[1:], {})")
+    stream = root.record("run", "--", sys.executable, "-c", launcher, root.workload("chain.c"),
+                         "plain", BURN_MS)
+    assert "memfd:hidden" in assert_chain(stream, FROM_MAIN)[0].frames[-1].binary
+
+
+@pytest.mark.parametrize("name", [b"two words", b"new\nline", b"caf\xe9\xff", b"odd (deleted)"])
+def test_odd_paths(anyone, name):
+    path = build(anyone, name=os.fsdecode(name + b"/" + name))
+    assert_chain(attach_and_release(anyone, start_waiting(anyone, path, "wait", BURN_MS)), FROM_MAIN)
+    assert_chain(anyone.record("run", "--", path, "plain", BURN_MS, errors="replace"), FROM_MAIN)
+
+
+def test_a_process_whose_main_thread_has_exited(anyone):
+    process = start_waiting(anyone, anyone.workload("chain.c"), "orphan", BURN_MS)
+    assert_chain(attach_and_release(anyone, process), ["start_thread", "orphan", *CHAIN])
+
+
+def test_processes_that_live_for_milliseconds(root):
+    stream = root.record("run", "--", "sh", "-c", 'for i in $(seq 60); do "$0" plain 3; done',
+                         root.workload("chain.c"))
+    assert len({sample.pid for sample in assert_chain(stream, FROM_MAIN)}) >= 45
+
+
+def test_a_container_on_overlayfs_is_read_after_it_has_gone(root):
+    """The program is stripped, and its debug file exists only inside the container."""
+    program = build(root, "-static", name="lower/app/program")
+    digits = build_id(root, program)
+    debug = root.directory / f"lower/usr/lib/debug/.build-id/{digits[:2]}/{digits[2:]}.debug"
+    separate_debug_file(root, program, debug, link=False)
+    script = ("mkdir scratch merged && mount -t tmpfs none scratch && "
+              "mkdir scratch/upper scratch/work && "
+              "mount -t overlay none -o lowerdir=lower,upperdir=scratch/upper,workdir=scratch/work "
+              f"merged && cd merged && mkdir old && pivot_root . old && "
+              f"exec /app/program plain {2 * BURN_MS}")
+    root.profctl("run", "-o", "gone.profd", "--", "unshare", "--mount", "--pid", "--fork",
+                 "sh", "-c", script)
+    shutil.rmtree(root.directory / "lower")
+    samples = assert_chain(root.read("gone.profd"), FROM_MAIN)
+    assert samples[0].frames[-1].binary == "/app/program"

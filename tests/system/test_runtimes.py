@@ -1,0 +1,140 @@
+"""Go, Rust, Node.js and the JVM."""
+
+import contextlib
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, Stream, wait_until
+from harness.symbols import (BURN_MS, CHAIN, WORKLOADS, assert_chain, assert_lines, build_go,
+                             marked_line)
+
+NEWEST_GO = BUILD / "conda/symbols/bin/go"
+GO_CHAIN = ["runtime.goexit", "runtime.main", "main.main", *(f"main.{name}" for name in CHAIN)]
+GO_BUILDS = {
+    "plain": [],
+    "stripped": ["-ldflags=-s -w"],
+    "stripped-pie": ["-buildmode=pie", "-ldflags=-s -w"],
+    "external-lld": ["-buildmode=pie", "-ldflags=-s -w -linkmode=external -extldflags=-fuse-ld=lld"],
+}
+
+
+@pytest.mark.parametrize("go, kind", [
+    ("go", "plain"), ("go", "stripped"),
+    *(pytest.param(go, kind, marks=pytest.mark.slow) for go, kind in [
+        ("go", "stripped-pie"), ("go", "external-lld"), (NEWEST_GO, "stripped")]),
+], ids=lambda value: "newest" if value == NEWEST_GO else value)
+def test_go(anyone, go, kind):
+    program = build_go(anyone, go, "chain.go", *GO_BUILDS[kind])
+    samples = assert_chain(anyone.record("run", "--", program, BURN_MS), GO_CHAIN)
+    assert_lines(samples, "chain.go", ["main", "outer", "middle", "leaf"])
+
+
+def test_cgo(root):
+    library = root.workload("chain.c", "-DLIBRARY", "-shared", "-fPIC")
+    (root.directory / "libchain.so").symlink_to(library)
+    program = build_go(root, "go", "chain_cgo.go", "-ldflags=-s -w",
+                       CGO_LDFLAGS=f"-L{root.directory} -lchain -Wl,-rpath,{root.directory}")
+    for sample in assert_chain(root.record("run", "--", program, BURN_MS), CHAIN):
+        assert [name for name in sample.names if name.startswith(("main.", "runtime."))] == [
+            "runtime.goexit", "runtime.main", "main.main", "main.enter", "main._Cfunc_outer",
+            "runtime.cgocall", "runtime.asmcgocall"]
+
+
+@pytest.mark.parametrize("flags, spin", [([], "chain::Wheel::spin"),
+                                         (["-Csymbol-mangling-version=v0"], "<chain::Wheel>::spin")])
+def test_rust(machine, flags, spin):
+    subprocess.run(["rustc", "-O", "-g", *flags, WORKLOADS / "chain.rs", "-o",
+                    machine.directory / "program"], check=True)
+    stream = machine.record("run", "--", "./program", BURN_MS)
+    samples = stream.samples(within=spin)
+    assert len(samples) >= 20 and {sample.end for sample in samples} == {"root"}
+    for sample in samples:
+        assert sample.names[sample.names.index("chain::main"):][:4] == [
+            "chain::main", "chain::outer", "chain::leaf", spin]
+
+
+def profile_node(machine, *flags):
+    stream = machine.record("run", "--", "node", "--no-turbo-inlining", *flags,
+                            WORKLOADS / "chain.js", 4 * BURN_MS)
+    for pid in {sample.pid for sample in stream.samples()} if "--perf-basic-prof" in flags else ():
+        Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)
+    return stream
+
+
+def javascript_names(sample):
+    """V8 writes "JS:*spin /path/chain.js:4:14"; the mark tells the tier."""
+    return [name.split()[0].split(":")[1].lstrip("*~^+") for name in sample.names
+            if name and "chain.js" in name]
+
+
+def test_node_without_flags_has_whole_stacks_and_a_hint(root):
+    stream = profile_node(root)
+    generated = [sample for sample in stream.samples()
+                 if sample.frames and sample.frames[-1].binary == "[jit]"]
+    assert len(generated) >= 100
+    assert sum(sample.end == "root" for sample in generated) >= 0.99 * len(generated)
+    assert "--perf-basic-prof" in stream.stderr
+
+
+@pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
+def test_node_functions_are_named(root, flag):
+    stream = profile_node(root, flag, "--interpreted-frames-native-stack")
+    samples = [sample for sample in stream.samples()
+               if sample.names and ":*spin " in (sample.names[-1] or "")]
+    assert len(samples) >= 100
+    exact = [sample for sample in samples if sample.end == "root"
+             and javascript_names(sample) == ["", "outer", "leaf", "spin"]]
+    assert len(exact) >= 0.99 * len(samples)
+    if flag == "--perf-prof":
+        lines = [(sample.frames[-1].file, sample.frames[-1].line) for sample in samples]
+        hot = (str(WORKLOADS / "chain.js"), marked_line("chain.js", "spin"))
+        assert lines.count(hot) >= 0.9 * len(lines)
+
+
+@contextlib.contextmanager
+def java(machine, *flags):
+    machine.run("javac", "-d", ".", WORKLOADS / "Chain.java")
+    process = machine.start("java", "-XX:-Inline", "-Xbatch", *flags, "Chain", text=True, bufsize=1,
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert process.stdout.readline() == "ready\n"
+    try:
+        yield process
+    finally:
+        process.stdin.close()
+        process.wait()
+        Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
+
+
+def profile_java(machine, process, write_map):
+    """The map is written after the samples were taken, as people do it."""
+    output = machine.directory / "events.json"
+    with output.open("w") as file:
+        profctl = machine.start("profctl", "attach", process.pid, "--format", "json", stdout=file,
+                                stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: '"ThreadStart"' in output.read_text())
+    process.stdin.write("\n")
+    assert process.stdout.readline() == "ready\n"
+    if write_map:
+        machine.run("jcmd", process.pid, "Compiler.perfmap")
+    profctl.send_signal(signal.SIGINT)
+    _, messages = profctl.communicate()
+    return Stream(output.read_text()), messages
+
+
+@pytest.mark.slow
+def test_the_jvm_with_frame_pointers_and_a_perf_map(root):
+    with java(root, "-XX:+PreserveFramePointer") as process:
+        stream, _ = profile_java(root, process, write_map=True)
+    assert_chain(stream, ["void Chain.outer(int)", "int Chain.leaf(int)", "int Chain.spin(int, int)"])
+
+
+@pytest.mark.slow
+def test_a_jvm_without_a_map_gets_the_command_to_run(root):
+    with java(root) as process:
+        stream, messages = profile_java(root, process, write_map=False)
+    notices = messages + " ".join(event["message"] for event in stream.of_type("Error"))
+    assert f"jcmd {process.pid} Compiler.perfmap" in notices
+    assert stream.whole_share() > 0.99 or "-XX:+PreserveFramePointer" in notices
