@@ -203,6 +203,10 @@ static char *read_line(char *out, int capacity, void *context)
 	if (memchr(reading->line, '\0', (size_t)size))
 		mistake(reading, "this is not UTF-8 text; save the file as UTF-8");
 
+	if (strcspn(reading->line, "\r") + strlen("\r\r\n") < (size_t)size)
+		mistake(reading,
+			"lines end in a bare carriage return; save the file with LF or CRLF");
+
 	char *text = reading->line + strspn(reading->line, " \t");
 
 	text[strcspn(text, "#;")] = '\0';

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -155,7 +156,8 @@ def test_a_caller_in_a_user_namespace_is_refused_but_a_target_there_is_not(servi
     assert service.profile(ALICE, sandboxed, "burn").samples(within="burn")
     service.connect(ALICE).start(sandboxed.pid, detach=True)
     enter = [*become(ALICE), "unshare", "-Ur"]
-    assert "user namespace" in ask(service, enter, "start", pids=[sandboxed.pid])["error"]["message"]
+    error = ask(service, enter, "start", pids=[sandboxed.pid])["error"]
+    assert "user namespace" in error["message"]
     assert ask(service, enter, "sessions")["result"]["sessions"] == []
 
 
@@ -216,6 +218,36 @@ def test_the_worker_is_confined(service, alices, user):
                 open(f"/proc/{helper}/mem", "rb")
         with ALICE.acting():
             open(f"/proc/{alices.pid}/maps", "rb").close()
+
+
+def use_as_worker(machine, script):
+    for part in ("bin/profd", "libexec/profd/profd-opener"):
+        (machine.directory / part).parent.mkdir(parents=True)
+        shutil.copy(machine.prefix / part, machine.directory / part)
+    worker = machine.directory / "libexec/profd/profd-worker"
+    worker.write_text(f"#!/bin/sh\n{script}\n")
+    worker.chmod(0o755)
+    machine.env["PATH"] = f"{machine.directory}/bin:{machine.env['PATH']}"
+
+
+def test_a_worker_cannot_be_traced_even_before_it_confines_itself(root, alices):
+    use_as_worker(root, "exec sleep 600")
+    with Service(root) as service:
+        service.connect(ALICE).start(alices.pid, detach=True)
+        [worker] = wait_until(lambda: children(service.pid).get("sleep"))
+        assert sorted(map(int, os.listdir(f"/proc/{worker}/fd"))) == list(range(7))
+        with ALICE.acting(), pytest.raises(PermissionError):
+            open(f"/proc/{worker}/maps", "rb")
+        os.kill(worker, signal.SIGKILL)
+
+
+def test_a_worker_that_talks_nonsense_is_ended(root, alices):
+    use_as_worker(root, "echo nonsense >&3; exec sleep 600")
+    with Service(root) as service:
+        client = service.connect(ALICE)
+        client.send("start", pids=[alices.pid], encoding="json")
+        client.read_until("malformed message")
+        wait_until(lambda: not children(service.pid))
 
 
 def test_a_reload_changes_who_is_trusted_and_a_mistake_changes_nothing(service, alices):

@@ -214,6 +214,26 @@ def test_a_second_daemon_leaves_the_socket_and_other_files_alone(service):
     assert service.sessions() == []
 
 
+def test_socket_activation_readiness_and_watchdog(root):
+    with (socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as early,
+          socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager):
+        listener.bind(str(root.directory / "passed"))
+        listener.listen()
+        early.connect(listener.getsockname())
+        manager.bind(str(root.directory / "notify"))
+        manager.settimeout(60)
+        root.env.update(LISTEN_FDS="1", NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="20000")
+        daemon = root.start("sh", "-c", "LISTEN_PID=$$ exec profd --socket unused "
+                            "--config /dev/null 3<&0", stdin=listener)
+        assert [manager.recv(64) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]
+        with Client(early) as client:
+            assert client.call("hello")["protocol"] == 1
+        daemon.terminate()
+        wait_until(lambda: manager.recv(64) == b"STOPPING=1")
+        assert daemon.wait(60) == 0
+    assert (root.directory / "passed").exists() and not (root.directory / "unused").exists()
+
+
 def test_the_embedded_daemon_ignores_the_terminal_and_ends_with_its_client(anyone):
     ours, theirs = zip(socket.socketpair(), socket.socketpair())
     daemon = anyone.start("sh", "-c", "exec profd --embedded 3<&0 4>&1 </dev/null >&2",

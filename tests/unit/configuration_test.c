@@ -70,6 +70,7 @@ static void a_mistake_names_its_line_and_changes_nothing(void **state)
 		{ "[limits\nsessions = 1\n", "line 1: expected" },
 		{ "[limits]\nsessions\n", "line 2: expected" },
 		{ "[access]\nadmin_group = no such group\n", "line 2: admin_group must be" },
+		{ "# old\r[limits]\rsessions = 1\r", "line 1: lines end in a bare" },
 		{ "[recorder]\nkeep = soon\n", "line 2: keep must be" },
 	};
 
