@@ -18,8 +18,9 @@ static json_t *describe_group(const struct profile *profile, const struct sample
 	group_put_name(&name, profile, group);
 	group_put_label(&label, profile, group);
 	if (group->dimension == DIMENSION_FUNCTION)
-		binary = json_integer(sample_pack_number(
-			pack, group_of_frame(profile, DIMENSION_BINARY, group->item)));
+		binary = json_integer(
+			catalog_number(&pack->catalogs[DIMENSION_BINARY],
+				       group_of_frame(profile, DIMENSION_BINARY, group->item)));
 	if (group->dimension == DIMENSION_BINARY &&
 	    profile_frame_binary(profile, group->item)->kind == PROFD_MAPPING_KERNEL)
 		kernel = json_true();
@@ -55,16 +56,10 @@ static json_t *describe_events(const struct profile *profile, const struct sampl
 
 	for (size_t id = 1; id < profile->events.count; id++) {
 		const struct profile_event *event = &profile->events.items[id];
-		uint64_t period_ns = event->frequency_hz ? NS_PER_S / event->frequency_hz : 0;
-
-		if (event->kind == PROFD_ATTRIBUTE_CLOCK && event->period)
-			period_ns = event->period;
-		json_t *entry =
-			json_pack("{so sb sb sI sI}", "name",
-				  json_printable(profile_text(profile, event->name)), "isTime",
-				  event_weighs_time(event), "isDuration", event_is_duration(event),
-				  "periodNs", (json_int_t)period_ns, "size",
-				  (json_int_t)pack->tracks.items[id].size);
+		json_t *entry = json_pack(
+			"{so sb sb sI}", "name", json_printable(profile_text(profile, event->name)),
+			"isTime", event_weighs_time(event), "isDuration", event_is_duration(event),
+			"size", (json_int_t)pack->tracks.items[id].size);
 
 		if (json_array_append_new(list, entry))
 			return NULL;

@@ -25,15 +25,13 @@ static void packer_deinit(struct packer *packer)
 	interner_deinit(&packer->shapes);
 }
 
-static int number_group(struct sample_pack *pack, struct group group, uint32_t *ret)
+static int number_group(struct catalog *catalog, struct group group, uint32_t *ret)
 {
-	struct catalog *catalog = &pack->catalogs[group.dimension];
-
 	if (!map_get(&catalog->numbers, group.key) &&
 	    (vector_push(&catalog->groups, group) ||
 	     map_set(&catalog->numbers, group.key, catalog->groups.count)))
 		return -ENOMEM;
-	*ret = sample_pack_number(pack, group);
+	*ret = catalog_number(catalog, group);
 	return 0;
 }
 
@@ -48,10 +46,11 @@ static uint32_t add_node(struct sample_pack *pack, uint32_t parent, uint32_t fun
 static int descend(struct packer *packer, uint32_t frame, uint32_t *node)
 {
 	const struct profile *profile = packer->profile;
+	struct catalog *catalogs = packer->pack->catalogs;
 	uint32_t function, binary;
 
-	if (number_group(packer->pack, group_of_frame(profile, DIMENSION_FUNCTION, frame),
-			 &function))
+	if (number_group(&catalogs[DIMENSION_FUNCTION],
+			 group_of_frame(profile, DIMENSION_FUNCTION, frame), &function))
 		return -ENOMEM;
 	uint64_t key = (uint64_t)*node << 32 | function;
 	uint32_t known = (uint32_t)map_get(&packer->children, key);
@@ -60,7 +59,8 @@ static int descend(struct packer *packer, uint32_t frame, uint32_t *node)
 		*node = known;
 		return 0;
 	}
-	if (number_group(packer->pack, group_of_frame(profile, DIMENSION_BINARY, frame), &binary))
+	if (number_group(&catalogs[DIMENSION_BINARY],
+			 group_of_frame(profile, DIMENSION_BINARY, frame), &binary))
 		return -ENOMEM;
 	*node = add_node(packer->pack, *node, function);
 	return map_set(&packer->children, key, *node);
@@ -80,18 +80,32 @@ static int find_node(struct packer *packer, uint32_t stack, uint32_t *ret)
 	return error;
 }
 
+/* Code without lines gets a row for each binary: one for each function would bury the real lines.
+ */
+static struct group line_of(const struct profile *profile, const struct profile_sample *sample)
+{
+	struct group line = group_of_sample(profile, DIMENSION_LINE, sample);
+
+	if (profile->frames.items[line.item].file)
+		return line;
+	return group_of_frame(profile, DIMENSION_FILE, line.item);
+}
+
 static int find_shape(struct packer *packer, const struct profile_sample *sample, uint32_t count,
 		      uint32_t *ret)
 {
 	const struct profile *profile = packer->profile;
 	struct sample_pack *pack = packer->pack;
+	struct catalog *catalogs = pack->catalogs;
 	struct shape shape = { .count = count };
 	uint32_t id;
 
 	if (find_node(packer, sample->stack, &shape.node) ||
-	    number_group(pack, group_of_sample(profile, DIMENSION_THREAD, sample), &shape.thread) ||
-	    number_group(pack, group_of_sample(profile, DIMENSION_LINE, sample), &shape.line) ||
-	    number_group(pack, group_of_sample(profile, DIMENSION_CALL, sample), &shape.call) ||
+	    number_group(&catalogs[DIMENSION_THREAD],
+			 group_of_sample(profile, DIMENSION_THREAD, sample), &shape.thread) ||
+	    number_group(&catalogs[DIMENSION_LINE], line_of(profile, sample), &shape.line) ||
+	    number_group(&catalogs[DIMENSION_CALL],
+			 group_of_sample(profile, DIMENSION_CALL, sample), &shape.call) ||
 	    interner_add(&packer->shapes, &shape, sizeof(shape), &id) < 0)
 		return -ENOMEM;
 

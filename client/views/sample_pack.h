@@ -37,8 +37,8 @@ int sample_pack_fill(struct sample_pack *pack, const struct profile *profile,
 		     const struct selection *selection);
 void sample_pack_deinit(struct sample_pack *pack);
 
-/* The number of a group that is in the pack, such as the binary of one of its functions. */
-static inline uint32_t sample_pack_number(const struct sample_pack *pack, struct group group)
+/* The number of a group that is in @catalog. The binary of every function is in the pack. */
+static inline uint32_t catalog_number(const struct catalog *catalog, struct group group)
 {
-	return (uint32_t)map_get(&pack->catalogs[group.dimension].numbers, group.key) - 1;
+	return (uint32_t)map_get(&catalog->numbers, group.key) - 1;
 }

@@ -7,8 +7,13 @@ const PALETTE = [
   [46, 86, 54], [196, 72, 60], [104, 42, 52], [322, 56, 70], [20, 32, 52],
 ];
 
-/** The kernel has the palette's orange, as in most flame graphs. */
-export const KERNEL_SLOT = 1;
+/**
+ * The kernel and its modules have shades of orange, as in most flame graphs.
+ * @param {number} rank
+ */
+export function kernelSlot(rank) {
+  return 1 + rank * PALETTE.length;
+}
 
 function isDark() {
   return document.documentElement.dataset.theme === "dark";

@@ -118,6 +118,7 @@ export function freshPen(canvas, height) {
   const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+  pen.textRendering = "optimizeSpeed"; // No ligatures: they would respell "0x1" and "->".
   pen.textBaseline = "middle";
   return pen;
 }

@@ -73,11 +73,13 @@ export class FlameGraph {
   /** @param {Float64Array} totals by node */
   show(totals) {
     this.totals = totals;
+    const width = this.canvas.clientWidth;
     this.layOut();
+    // The new height may have brought or taken a scroll bar.
+    if (this.canvas.clientWidth !== width) this.layOut();
     this.match();
     if (!this.boxOf(this.cursor)) this.cursor = this.zoomed;
     find("#flame-reset", HTMLButtonElement).disabled = !this.zoomed;
-    part("#flame-extent").style.height = `${this.rows.length * ROW_HEIGHT}px`;
     this.moveCursor(this.cursor);
   }
 
@@ -109,9 +111,10 @@ export class FlameGraph {
             return box;
           });
       });
-      if (!row.length) return;
+      if (!row.length) break;
       this.rows.push(row);
     }
+    part("#flame-extent").style.height = `${this.rows.length * ROW_HEIGHT}px`;
   }
 
   match() {

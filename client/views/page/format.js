@@ -22,7 +22,7 @@ export function formatDuration(ns) {
   let unit = 0;
   for (; value >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
   const decimals = unit === 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-  return `${value.toFixed(decimals)} ${units[unit]}`;
+  return `${value.toFixed(decimals)} ${ns ? units[unit] : "s"}`;
 }
 
 /**

@@ -1,7 +1,7 @@
 // The samples of a report, and their sums. The rules are those of client/profile/selection.h:
 // a range excludes its end, a duration weighs its overlap with the range and counts where it ends,
 // a function matches anywhere on the stack, and a binary or a line only at its innermost frame.
-import { KERNEL_SLOT } from "./colours.js";
+import { kernelSlot } from "./colours.js";
 import { CallTree } from "./tree.js";
 
 /**
@@ -10,7 +10,7 @@ import { CallTree } from "./tree.js";
  * @typedef {{from: number, to: number}} TimeRange
  * @typedef {{from: number, step: number, count: number}} Steps
  * @typedef {{name: string, label: string, context: string, binary?: number, kernel?: boolean}} Group
- * @typedef {{name: string, isTime: boolean, isDuration: boolean, periodNs: number, size: number}} EventKind
+ * @typedef {{name: string, isTime: boolean, isDuration: boolean, size: number}} EventKind
  * @typedef {EventKind & {times: Float64Array, weights: Float64Array, shapes: Uint32Array}} Track
  * @typedef {{weights: Float64Array, counts: Float64Array}} Amounts by shape
  * @typedef {{self: Float64Array, total?: Float64Array, whole: number}} Costs by group
@@ -106,9 +106,10 @@ export class Recording {
     const { self } = this.costs(dimension, all, new Uint8Array(this.shapeCount));
     const slots = new Uint32Array(groups.length);
     let next = 0;
+    let kernelRound = 0;
     for (const id of heaviestFirst(self.map((weight) => weight + 1))) {
-      if (dimension === "binary" && next === KERNEL_SLOT) next++;
-      slots[id] = groups[id].kernel ? KERNEL_SLOT : next++;
+      if (dimension === "binary" && next === kernelSlot(0)) next++;
+      slots[id] = groups[id].kernel ? kernelSlot(kernelRound++) : next++;
     }
     return slots;
   }

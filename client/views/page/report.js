@@ -163,11 +163,13 @@ export class Report {
 
   buildChart() {
     const { recording, track, view, misses } = this;
-    const steps = this.timeline.stepsFor(view, track.periodNs);
+    const inView = recording.amounts(track, view);
+    const steps = this.timeline.stepsFor(
+      view, track.isDuration ? Infinity : inView.counts.reduce((sum, count) => sum + count, 0));
     const groups = recording.groups[this.stackBy];
     const keys = recording.shapeGroups[this.stackBy];
     const slots = recording.colourSlots[this.stackBy];
-    const weights = recording.sumBy(recording.amounts(track, view).weights, keys, groups.length, misses, 0);
+    const weights = recording.sumBy(inView.weights, keys, groups.length, misses, 0);
     const present = heaviestFirst(weights);
     const shown = present.slice(0, MAX_SERIES);
     const looks = shown.map((id) => ({ name: groups[id].label, colour: seriesColour(slots[id]) }));

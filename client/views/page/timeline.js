@@ -25,8 +25,9 @@ const LANE_HEIGHT = 16;
 const STEP_PIXELS = 3;
 const TICK_PIXELS = 80;
 const DRAG_PIXELS = 3;
-/** In shorter steps, the beat of the sampling clock would show as a pattern in the load. */
-const MIN_PERIODS_PER_STEP = 10;
+/** With fewer, chance and the beat of the sampling clock would show as patterns in the load. */
+const MIN_SAMPLES_PER_STEP = 25;
+const MIN_STEPS = 50;
 
 export class Timeline {
   /**
@@ -62,15 +63,13 @@ export class Timeline {
 
   /**
    * @param {TimeRange} view
-   * @param {number} periodNs between samples, or 0
+   * @param {number} sampleCount in the view; Infinity if every step's load is exact
    * @returns {Steps}
    */
-  stepsFor(view, periodNs) {
+  stepsFor(view, sampleCount) {
     const span = view.to - view.from;
-    const finest = Math.min(0.99 * periodNs * MIN_PERIODS_PER_STEP, span / 20);
-    const step = roundStep(Math.max((span * STEP_PIXELS) / this.plotWidth, finest, 1));
-    const count = Math.max(1, Math.round(span / step));
-    // Stretched to fill the view, since a sliver at the end would show a false load.
+    const wanted = Math.max(sampleCount / MIN_SAMPLES_PER_STEP, MIN_STEPS);
+    const count = Math.ceil(Math.min(wanted, this.plotWidth / STEP_PIXELS, span));
     return { from: view.from, step: Math.ceil(span / count), count };
   }
 
