@@ -1,19 +1,21 @@
 /* profctl doctor: what works here for this user, what does not, and the remedy. */
 #include <inttypes.h>
+#include <signal.h>
+#include <sys/wait.h>
 
 #include "client/commands/commands.h"
 #include "client/commands/request.h"
 #include "client/session/follower.h"
-#include "common/clock.h"
 
-#define TRIAL_CPU_NS (50 * NS_PER_MS)
+#define TRIAL_SAMPLES 20
+#define TRIAL_MAX_MS 5000
 
 /* clang-format off */
 static const struct syntax syntax = {
 	"Usage: profctl doctor [OPTION...]\n"
 	"\n"
 	"Says what profiling can do here for this user, and how to mend the rest. It ends by\n"
-	"profiling itself for a moment (not with --host), and exits with 1 if that fails.\n"
+	"profiling a child briefly (not with --host), and exits with 1 if that fails.\n"
 	"\n"
 	"      --json             print the checks as JSON\n"
 	DAEMON_HELP,
@@ -57,33 +59,63 @@ static bool check_daemon(json_t *checks, struct daemon *daemon,
 	return true;
 }
 
-/* In user space, which every user may sample. */
-static void burn_cpu(void)
+/* A child that spins in user space, which every user may sample. */
+static pid_t spinner_start(void)
 {
-	uint64_t until_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + TRIAL_CPU_NS;
+	pid_t parent = getpid(), child = fork();
 
-	while (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns)
-		for (volatile int i = 0; i < 100000; i++)
+	if (child)
+		return child;
+	while (getppid() == parent)
+		for (volatile int i = 0; i < 1000000; i++)
 			;
+	_exit(EXIT_SUCCESS);
+}
+
+static void spinner_end(const pid_t *child)
+{
+	if (*child > 0 && !kill(*child, SIGKILL))
+		waitpid(*child, NULL, 0);
+}
+
+struct trial {
+	struct follower *follower;
+	size_t samples;
+};
+
+static int trial_take(void *context, const struct profd_event *event)
+{
+	struct trial *trial = context;
+
+	if (event->type == PROFD_EVENT_SAMPLE && ++trial->samples == TRIAL_SAMPLES)
+		follower_stop(trial->follower);
+	return 0;
 }
 
 static bool check_trial(json_t *checks, struct daemon *daemon)
 {
-	json_auto_t *params = json_pack("{s[i]}", "pids", getpid());
-	AUTO_FOLLOWER struct follower follower = { .daemon = daemon };
+	AUTO(spinner_end) pid_t spinner = spinner_start();
+
+	if (spinner < 0)
+		return add_check(checks, "trial", false, strerror(errno), "raise 'ulimit -u'");
+
+	json_auto_t *params = json_pack("{s[i] si}", "pids", spinner, "duration_ms", TRIAL_MAX_MS);
+	struct trial trial = { 0 };
+	AUTO_FOLLOWER struct follower follower = { .daemon = daemon,
+						   .take = trial_take,
+						   .context = &trial };
 	AUTO_BUFFER struct buffer detail = { 0 };
 	const struct profd_end *totals = &follower.summary.totals;
 
+	trial.follower = &follower;
 	if (follower_start(&follower, "start", params))
 		return add_check(checks, "trial", false, daemon->error, "");
-	burn_cpu();
-	follower_stop(&follower);
 
 	bool ok = !follower_run(&follower) && totals->whole_stacks;
 
-	buffer_printf(
-		&detail, "%" PRIu64 " samples of profctl itself, %" PRIu64 " whole, through %s",
-		totals->samples, totals->whole_stacks, follower.summary.features.capture ?: "?");
+	buffer_printf(&detail, "%" PRIu64 " samples of a busy child, %" PRIu64 " whole, through %s",
+		      totals->samples, totals->whole_stacks,
+		      follower.summary.features.capture ?: "?");
 	vector_for_each(notice, &follower.summary.notices)
 		if (notice->fatal)
 			buffer_printf(&detail, "; %s", notice->message);

@@ -7,9 +7,6 @@
 #include "client/session/follower.h"
 #include "common/log.h"
 
-#define SOFTWARE_EVENTS "task-clock,context-switches,cpu-migrations,page-faults"
-#define HARDWARE_EVENTS "cycles,instructions,branches,branch-misses"
-
 /* clang-format off */
 static const struct syntax syntax = {
 	"Usage: profctl stat [OPTION...] [--] COMMAND [ARGUMENT...]\n"
@@ -108,33 +105,41 @@ static int print_total(const struct tally *tally, const struct follower *followe
 	return error == -EPIPE ? 0 : error;
 }
 
-static int start_with(struct request *request, struct follower *follower, const char *events)
+static bool lacks_counters(const struct daemon *daemon)
 {
-	if (events && request_set(request, "events", json_pack("[s]", events)))
-		return -ENOMEM;
-	return follower_start(follower, "start", request->params);
+	return daemon->refusal == PROFD_ERROR_NO_PMU ||
+	       daemon->refusal == PROFD_ERROR_UNSUPPORTED ||
+	       daemon->refusal == PROFD_ERROR_COUNTERS_BUSY;
 }
 
 /* Events that the user named are never left out; the default set is what the machine has. */
 static int start(struct request *request, struct follower *follower)
 {
+	static const char *const hardware[] = { ",cycles,instructions,branches,branch-misses",
+						",cycles,instructions", "" };
+	const struct daemon *daemon = follower->daemon;
+	/* Switches happen in the kernel, so they would count 0 for whoever cannot see it. */
+	bool sees_kernel = !request_has(request, "user_only") &&
+			   (daemon->socket || daemon->host || !geteuid());
+	const char *software = sees_kernel
+				       ? "task-clock,context-switches,cpu-migrations,page-faults"
+				       : "task-clock,page-faults";
+
 	if (request_has(request, "events"))
-		return start_with(request, follower, NULL);
+		return follower_start(follower, "start", request->params);
+	for (size_t i = 0; i < ARRAY_SIZE(hardware); i++) {
+		if (request_set(request, "events", json_pack("[s+]", software, hardware[i])))
+			return -ENOMEM;
 
-	int error = start_with(request, follower, SOFTWARE_EVENTS "," HARDWARE_EVENTS);
-	enum profd_error_code refusal = follower->daemon->refusal;
+		int error = follower_start(follower, "start", request->params);
 
-	if (refusal != PROFD_ERROR_NO_PMU && refusal != PROFD_ERROR_UNSUPPORTED &&
-	    refusal != PROFD_ERROR_COUNTERS_BUSY)
-		return error;
-	error = refusal == PROFD_ERROR_NO_PMU
-			? error
-			: start_with(request, follower, SOFTWARE_EVENTS ",cycles,instructions");
-	if (error == -EREMOTE)
-		error = start_with(request, follower, SOFTWARE_EVENTS);
-	if (!error)
-		log_message("some hardware counters are not available; 'profctl list' says why");
-	return error;
+		if (!error && i)
+			log_message("some hardware counters are not available; 'profctl list' says "
+				    "why");
+		if (error != -EREMOTE || !lacks_counters(daemon))
+			return error;
+	}
+	return -EREMOTE;
 }
 
 static int count(struct request *request, struct daemon *daemon, struct held_command *command)

@@ -63,7 +63,7 @@ static bool executable_has_name(pid_t pid, const char *name)
 	return path_has_name(path, name);
 }
 
-/* The kernel cuts names short, so a long one must also stand whole in the command line. */
+/* The kernel cuts names short, so a long one must also be a word of the command line. */
 static bool has_name(pid_t pid, const char *comm, const char *name)
 {
 	char words[4096];
@@ -75,7 +75,10 @@ static bool has_name(pid_t pid, const char *comm, const char *name)
 
 	size_t size = read_entry(pid, "cmdline", words, sizeof(words));
 
-	return memmem(words, size, name, strlen(name));
+	for (const char *word = words; word < words + size; word += strlen(word) + 1)
+		if (path_has_name(word, name))
+			return true;
+	return false;
 }
 
 static int census_add(struct census *census, pid_t pid, const char *name)

@@ -16,7 +16,8 @@ def assert_whole(stream):
     assert len(samples) >= 400
     whole = [sample for sample in samples if sample.end == "root"]
     assert len(whole) >= 0.995 * len(samples), [s for s in samples if s.end != "root"][:3]
-    for sample in whole:
+    # An exiting process has given up its memory, and has only a kernel stack.
+    for sample in (sample for sample in whole if "do_exit" not in sample.names):
         assert sample.names[0] in ENTRIES or sample.names[1].startswith("__libc_start_main"), sample
 
 

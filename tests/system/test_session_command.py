@@ -80,5 +80,6 @@ def test_flight_recorder(anyone, busy):
 def test_saving_a_session_without_history_spares_the_output(anyone, busy):
     session = int(anyone.profctl("attach", busy.pid, "--detach").stdout)
     (anyone.directory / "old").write_text("precious")
+    (anyone.directory / "old").chmod(0o666)
     assert "keep" in anyone.profctl("session", "save", session, "-o", "old", status=1).stderr
     assert (anyone.directory / "old").read_text() == "precious"

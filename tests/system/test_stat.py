@@ -66,7 +66,7 @@ def test_list_agrees_with_what_stat_accepts(anyone):
     assert "no event matches" in anyone.profctl("list", "nonesuch", status=1).stderr
 
 
-def test_doctor_profiles_itself_and_gives_remedies(anyone):
+def test_doctor_profiles_a_child_and_gives_remedies(anyone):
     checks = json.loads(anyone.profctl("doctor", "--json").stdout)
     assert checks[-1]["name"] == "trial" and checks[-1]["ok"]
     assert checks[-1]["detail"].endswith("bpf" if anyone.privileged else "perf")
