@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-import socket
+import subprocess
 
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
@@ -108,23 +108,22 @@ def test_the_shell_example_prints_the_totals(machine, target):
 
 
 class CheckedClient:
-    """Validates all that it sends and receives."""
+    """Connects as the machine's user, and validates all that it sends and receives."""
 
     def __init__(self, daemon, methods):
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(60)
-            connection.connect(str(daemon.path))
-            self.file = connection.makefile("rwb")
+        relay = daemon.machine.start("socat", "-T", "60", "-", f"UNIX-CONNECT:{daemon.path}",
+                                     stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.output, self.input = relay.stdin, relay.stdout
         self.methods = methods
 
-    def call(self, method, **params):
+    def call(self, method, refused=False, **params):
         request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
         validator("requests").validate(request)
-        self.file.write(json.dumps(request).encode() + b"\n")
-        self.file.flush()
-        answer = json.loads(self.file.readline())
+        print(json.dumps(request), file=self.output, flush=True)
+        answer = json.loads(self.input.readline())
         validator("requests").validate(answer)
-        if "error" in answer:
+        assert ("error" in answer) == refused, answer
+        if refused:
             return answer["error"]
         validator("requests", f"{method}.result").validate(answer["result"])
         self.methods.add(method)
@@ -133,7 +132,7 @@ class CheckedClient:
     def read_through(self, kind):
         events = []
         while not events or events[-1]["type"] != kind:
-            events.append(json.loads(self.file.readline()))
+            events.append(json.loads(self.input.readline()))
         validate_events(events)
         return events
 
@@ -144,7 +143,7 @@ def test_real_traffic_fits_the_schemas(anyone):
     target = anyone.start(anyone.workload("inlined_calls.c"), "60000")
     control.call("hello", protocol=1)
     assert control.call("events")["events"] and control.call("check")["checks"]
-    assert control.call("stop", session=999)["code"] == 12
+    assert control.call("stop", refused=True, session=999)["code"] == 12
 
     session = first.call("start", pids=[target.pid], encoding="json", events=["page-faults"],
                          off_cpu=anyone.privileged, syscalls=anyone.privileged)["session"]
