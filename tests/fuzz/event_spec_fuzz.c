@@ -1,0 +1,39 @@
+/* Lists of events and of CPUs, as they come from any local user. */
+/* Sources: daemon/capture/event_spec.c daemon/capture/catalog.c daemon/capture/host.c; libraries: -lpfm */
+#include <assert.h>
+#include <string.h>
+
+#include "common/cleanup.h"
+#include "daemon/capture/catalog.h"
+#include "daemon/capture/event_spec.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void check_event(const struct event_spec *event)
+{
+	struct event_specs again = { .count = 0 };
+	struct event_code codes[MAX_CORE_KINDS];
+	struct failure failure;
+
+	assert(*event->event && *event->label && !(event->period && event->frequency_hz));
+	assert(!event_specs_parse(&again, event->text, &failure) && again.count == 1);
+	assert(!strcmp(again.items[0].label, event->label));
+	if (!catalog_find_generic(event->event, codes))
+		catalog_find_native(event->event, codes);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	AUTO_FREE char *text = strndup((const char *)data, size);
+	struct event_specs specs = { .count = 0 };
+	struct failure failure = { 0 };
+	cpu_set_t cpus;
+
+	if (event_specs_parse(&specs, text, &failure))
+		assert(failure.code && *failure.message);
+	for (size_t i = 0; i < specs.count; i++)
+		check_event(&specs.items[i]);
+	if (!cpu_list_parse(text, &cpus))
+		assert(CPU_COUNT(&cpus));
+	return 0;
+}

@@ -1,0 +1,206 @@
+"""Counters, tracepoints, system calls, interrupts and waiting, against known numbers."""
+
+import errno
+import json
+import signal
+import socket
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from harness.captures import JsonCapture, start_daemon
+
+AMOUNTS = {"first": 6000, "second": 9000, "third": 12000}
+HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("*/events/cpu[-_]cycles"))
+
+
+@pytest.fixture
+def known(machine):
+    return machine.workload("known_events.c")
+
+
+def totals(stream):
+    names = {event["id"]: event["name"] for event in stream.of_type("Attributes")}
+    return {names[event["attributes"]]: event["value"] for event in stream.of_type("Counter")}
+
+
+def test_four_counters_add_up_in_each_function(anyone, known):
+    periods = {"page-faults": 29, "minor-faults": 31, "faults:u": 37, "other": 41}
+    stream = anyone.record("run", "-e", "page-faults/period=29/,minor-faults/period=31/", "-e",
+                           "faults:u/period=37/,faults/period=41,name=other/", "--", known,
+                           "faults")
+    for name, period in periods.items():
+        assert {sample.weight for sample in stream.samples(name)} == {period}
+        assert sum(AMOUNTS.values()) <= totals(stream)[name] <= sum(AMOUNTS.values()) + 300
+        assert stream.whole_share(name) > 0.99
+        for function, faults in AMOUNTS.items():
+            assert stream.weight(name, function) == pytest.approx(faults, rel=0.02)
+
+
+def test_a_counter_at_a_frequency_weighs_its_samples(anyone, known):
+    stream = anyone.record("run", "--no-clock", "-e", "page-faults", "--", known, "faults")
+    assert not stream.samples()
+    assert len(stream.samples("page-faults")) < sum(AMOUNTS.values()) / 4
+    assert stream.weight("page-faults") == pytest.approx(totals(stream)["page-faults"], rel=0.2)
+
+
+def test_threads_born_during_the_attach_count_once(anyone, known):
+    target = anyone.start(known, "churn", stdout=-1)
+    wait_until(lambda: len(list(Path(f"/proc/{target.pid}/task").iterdir())) > 20)
+    capture = JsonCapture(anyone, "attach", target.pid, "--no-clock", "-e",
+                          "page-faults/period=50/")
+    target.send_signal(signal.SIGUSR1)
+    threads = int(target.communicate()[0])
+    stream = capture.stream(None)
+    doubtful = any("began while" in event["message"] for event in stream.of_type("Error"))
+    assert totals(stream)["page-faults"] <= threads * 104 + 50
+    assert totals(stream)["page-faults"] >= threads * (90 if doubtful else 100)
+
+
+@pytest.mark.skipif(not HAS_PMU, reason="needs a PMU")
+def test_hardware_counters_add_up(anyone, known):
+    stream = anyone.record("run", "-e", "instructions:u/period=1000003/,cycles/period=2000003/",
+                           "--", known, "loops")
+    total = totals(stream)["instructions:u"]
+    assert stream.weight("instructions:u") == pytest.approx(total, rel=0.02)
+    assert stream.weight("cycles") == pytest.approx(totals(stream)["cycles"], rel=0.05)
+    for function, amount in AMOUNTS.items():
+        assert stream.weight("instructions:u", function) == pytest.approx(
+            total * amount / sum(AMOUNTS.values()), rel=0.02)
+
+
+def test_system_calls_are_counted_by_caller(root, known):
+    stream = root.record("run", "--syscalls", "--", known, "calls")
+    assert stream.whole_share("syscalls") > 0.999
+    for function, count in AMOUNTS.items():
+        samples = stream.samples("syscalls", function)
+        assert Counter(sample.label for sample in samples) == {"getppid": count,
+                                                               "close": count // 2}
+        assert {sample.result for sample in samples if sample.label == "close"} == {-errno.EBADF}
+
+
+def test_system_calls_have_their_durations(root, known):
+    stream = root.record("run", "--syscalls", "--", known, "sleeps")
+    for function, away_ns in zip(AMOUNTS, map(int, stream.stdout.split())):
+        sleeps = [sample.weight for sample in stream.samples("syscalls", function)
+                  if sample.label == "clock_nanosleep"]
+        assert len(sleeps) == 10
+        assert AMOUNTS[function] * 10_000 <= sum(sleeps) <= away_ns * 1.05
+
+
+def test_sleeps_are_charged_to_their_stacks(root, known):
+    stream = root.record("run", "--off-cpu", "--", known, "sleeps")
+    assert stream.whole_share("off-cpu") == 1
+    for function, away_ns in zip(AMOUNTS, map(int, stream.stdout.split())):
+        blocked = stream.weight("off-cpu", function)
+        assert blocked >= AMOUNTS[function] * 10_000 * 0.98
+        assert blocked + stream.weight("runnable", function) >= away_ns * 0.98
+        assert blocked <= away_ns * 1.02
+    assert {sample.names[-1] for sample in stream.samples("off-cpu", "nap")} == {"__schedule"}
+
+
+def test_a_hung_process_shows_its_time_and_with_bpf_its_stacks(anyone, known):
+    target = anyone.start(known, "hang")
+    wait_until(lambda: [path.read_text().split()[2] for path in
+                        Path(f"/proc/{target.pid}/task").glob("*/stat")] == ["S", "S"])
+    stream = anyone.record("attach", target.pid, "--off-cpu", "-d", "300ms")
+    by_thread = Counter()
+    for sample in stream.samples("off-cpu"):
+        by_thread[sample.tid] += sample.weight
+    assert len(by_thread) == 2
+    assert all(250e6 <= weight <= stream.end["time_ns"] for weight in by_thread.values())
+    if anyone.privileged:
+        assert stream.whole_share("off-cpu") == 1
+        assert stream.samples("off-cpu", "hang") and stream.samples("off-cpu", "stuck_on_lock")
+    else:
+        assert {sample.end for sample in stream.samples("off-cpu")} == {"partial"}
+
+
+def test_a_tracepoint_has_fields_and_stacks(root, known):
+    stream = root.record("run", "-e", "sched:sched_process_exec,syscalls:sys_enter_close/period=2/",
+                         "--", known, "calls")
+    (started,) = stream.samples("sched:sched_process_exec")
+    assert str(known) in started.values and started.pid in started.values
+    assert totals(stream)["syscalls:sys_enter_close"] >= sum(AMOUNTS.values()) // 2
+    for function, count in AMOUNTS.items():
+        assert stream.weight("syscalls:sys_enter_close", function) == count // 2
+
+
+def test_others_on_the_same_tracepoint_are_not_disturbed(root, known):
+    event = "syscalls:sys_enter_getppid"
+    mounts = Path("/proc/self/mounts").read_text()
+    idle = JsonCapture(root, "attach", root.start("sleep", "100").pid, "-e", event)
+    assert Path("/proc/self/mounts").read_text() == mounts
+    script = (f"mount -t tracefs none /sys/kernel/tracing; perf stat -x, -o counted -e {event} "
+              f"profctl run -o capture.profd -e {event} -- {known} calls")
+    root.run("unshare", "-m", "sh", "-c", script)
+    counted = int((root.directory / "counted").read_text().splitlines()[-1].split(",")[0])
+    assert 0 <= counted - sum(AMOUNTS.values()) < 10
+    assert root.read("capture.profd").weight(event, "call") == sum(AMOUNTS.values())
+    assert not idle.stream().samples(event)
+
+
+def test_interrupts_have_names_and_the_interrupted_stack(root, known):
+    stream = root.record("run", "--irqs", "--", known, "loops")
+    interrupts = stream.samples("hardirqs", "loop")
+    # The clock is itself a timer interrupt.
+    assert sum("timer" in sample.label for sample in interrupts) >= 0.9 * len(
+        stream.samples(within="loop")) > 0
+    assert all(sample.weight > 0 and sample.end == "root" for sample in interrupts)
+    assert {sample.label for sample in stream.samples("softirqs")} & {"TIMER", "SCHED", "RCU"}
+
+
+@pytest.mark.parametrize("option", ["--user-only", "--kernel-only"])
+def test_one_side_of_the_kernel(root, known, option):
+    stream = root.record("run", option, "-F", 4999, "--", "sh", "-c",
+                         f"{known} faults; {known} loops")
+    in_kernel = {sample.frames[-1].address >= 1 << 63 for sample in stream.samples()}
+    assert in_kernel == {option == "--kernel-only"}
+
+
+REFUSALS = [
+    ("cs,faults,migrations,minor-faults,major-faults", 8, "at most 4"),
+    ("page-fualts", 7, "did you mean 'page-faults'"),
+    ("sched:sched_wakup", 7, "did you mean 'sched:sched_wakeup'"),
+    ("sched_switch", 7, "did you mean 'sched:sched_switch'"),
+    ("page-faults/period=0/", 6, "is zero"),
+    ("page-faults/freq=100000000/", 5, "out of range"),
+    ("page-faults/period=10", -32602, "closing slash"),
+    ("page-faults,page-faults", -32602, "twice"),
+    ("{cs,faults}", 11, "braces"),
+] + ([] if HAS_PMU else [("page-faults,cycles", 9, "no PMU"), ("r11", 9, "no PMU")])
+
+
+def test_bad_events_are_refused_by_name_and_leave_nothing_open(root):
+    daemon = start_daemon(root)
+    target = root.start("sleep", "100")
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(root.env["PROFD_SOCKET"])
+        answers = connection.makefile()
+
+        def ask(method, **parameters):
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            return json.loads(answers.readline())
+
+        def descriptors():
+            return len(list(Path(f"/proc/{daemon.pid}/fd").iterdir()))
+
+        ask("hello")
+        before = descriptors()
+        for events, code, words in REFUSALS:
+            error = ask("start", pids=[target.pid], events=[events])["error"]
+            assert error["code"] == code and words in error["message"], (events, error)
+        wait_until(lambda: descriptors() <= before)
+
+
+@pytest.mark.parametrize("anyone", ["ordinary"], indirect=True)
+@pytest.mark.parametrize("options", [["--syscalls"], ["--irqs"], ["-e", "sched:sched_switch"],
+                                     ["--kernel-only"], ["-e", "context-switches"]])
+def test_what_needs_privileges_says_so(anyone, options):
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 2:
+        options = ["--syscalls"]
+    result = anyone.profctl("run", *options, "--", "true", status=1)
+    assert "run as root" in result.stderr and len(result.stderr.splitlines()) == 1
