@@ -99,6 +99,9 @@ int capture_report(struct capture *capture);
 /* Call every 250 ms: reopens events that a CPU's return or a privileged exec has killed. */
 int capture_maintain(struct capture *capture);
 
+/* Readable while capture_maintain() has something to do at once; or -1. The capture owns it. */
+int capture_alert_fd(const struct capture *capture);
+
 /* The result of the "events" request. */
 int capture_list_events(const struct capture_rights *rights, json_t **ret);
 

@@ -34,7 +34,8 @@ static uint64_t read_cpu_ns(const struct capture *capture, const struct reading 
 
 	if (capture->spec.target_count)
 		return sideband->running_ns;
-	if (capture->site.cgroup_fd < 0 || !CPU_EQUAL(&capture->plan.cpus, &capture->site.host.cpus) ||
+	if (capture->site.cgroup_fd < 0 ||
+	    !CPU_EQUAL(&capture->plan.cpus, &capture->site.host.cpus) ||
 	    read_text_at(capture->site.cgroup_fd, "cpu.stat", text, sizeof(text)) ||
 	    strncmp(text, key, strlen(key)) != 0)
 		return 0;
@@ -43,7 +44,8 @@ static uint64_t read_cpu_ns(const struct capture *capture, const struct reading 
 
 static uint64_t sampled_cpu_ns(const struct capture *capture, const struct reading *sideband)
 {
-	uint64_t cpu_ns = capture->paused ? capture->cpu_ns_at_pause : read_cpu_ns(capture, sideband);
+	uint64_t cpu_ns =
+		capture->paused ? capture->cpu_ns_at_pause : read_cpu_ns(capture, sideband);
 
 	return MAX(cpu_ns, capture->skipped_cpu_ns) - capture->skipped_cpu_ns;
 }
@@ -69,7 +71,8 @@ static int set_paused(struct capture *capture, bool paused)
 	else
 		capture->skipped_cpu_ns += cpu_ns - capture->cpu_ns_at_pause;
 	capture->paused = paused;
-	sampler_for_each(source, capture) error = error ?: source_enable(source, !paused);
+	sampler_for_each(source, capture)
+		error = error ?: source_enable(source, !paused);
 	return error;
 }
 
@@ -149,12 +152,12 @@ static int report_probes(struct capture *capture, struct worker_totals *totals)
 	int error = 0;
 
 	totals->lost_bpf_records = probes_lost_records(capture->probes);
-	plan_for_each(measure,
-		      &capture->plan) if (!error && measure->attribute.kind ==
-							    PROFD_ATTRIBUTE_TRACEPOINT) error =
-		send_counter(capture, measure,
-			     (struct reading){ probes_tracepoint_hits(capture->probes, measure),
-					       totals->cpu_time_ns, totals->cpu_time_ns });
+	plan_for_each(measure, &capture->plan)
+		if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
+			error = send_counter(
+				capture, measure,
+				(struct reading){ probes_tracepoint_hits(capture->probes, measure),
+						  totals->cpu_time_ns, totals->cpu_time_ns });
 	if (error || !lost_tasks || capture->reported_lost_tasks)
 		return error;
 	capture->reported_lost_tasks = true;
@@ -172,8 +175,7 @@ int capture_report(struct capture *capture)
 	};
 	int error = capture->probes ? report_probes(capture, &totals) : 0;
 
-	sampler_for_each(source, capture)
-	{
+	sampler_for_each(source, capture) {
 		if (capture->probes && !source->exact)
 			continue;
 

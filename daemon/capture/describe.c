@@ -16,7 +16,9 @@
 #define MIN_BPF_RING_BYTES (4 * MIB)
 #define MAX_BPF_RING_BYTES (128 * MIB)
 /* What to expect of one CPU from events that come as fast as the target makes them. */
-#define BURST_HZ 20000
+#define BURST_HZ 35000
+#define CYCLES_HZ UINT64_C(3000000000)
+#define SOFTWARE_EVENTS_HZ 500000
 #define MIN_STACK_COPY_BYTES (8 * KIB)
 #define MAX_STACK_COPY_BYTES (32 * KIB)
 
@@ -39,16 +41,27 @@ uint64_t total_rate_hz(const struct plan *plan)
 {
 	uint64_t rate_hz = 0;
 
-	plan_for_each(measure, plan) rate_hz += measure->attribute.frequency_hz;
+	plan_for_each(measure, plan)
+		rate_hz += measure->attribute.frequency_hz;
 	return rate_hz;
 }
 
-static uint64_t expected_rate_hz(const struct plan *plan)
+/* Of samples with stacks, on one busy CPU. */
+static uint64_t expected_rate_hz(const struct capture *capture)
 {
-	plan_for_each(measure,
-		      plan) if (!measure->attribute.frequency_hz) return total_rate_hz(plan) +
-		BURST_HZ;
-	return total_rate_hz(plan);
+	uint64_t unpaced_hz = 0;
+
+	plan_for_each(measure, &capture->plan) {
+		const struct worker_attribute *attribute = &measure->attribute;
+		bool fast = event_is_hardware(attribute->perf_type) ||
+			    event_is_timer(attribute->perf_type, attribute->perf_config);
+
+		if (attribute->period)
+			unpaced_hz += (fast ? CYCLES_HZ : SOFTWARE_EVENTS_HZ) / attribute->period;
+		else if (!attribute->frequency_hz && capture->site.host.privileged)
+			unpaced_hz += BURST_HZ;
+	}
+	return total_rate_hz(&capture->plan) + MIN(unpaced_hz, BURST_HZ);
 }
 
 static size_t power_of_two_between(uint64_t bytes, size_t least, size_t most)
@@ -67,7 +80,7 @@ size_t wanted_bpf_ring_bytes(const struct capture *capture)
 	if (!is_system_wide(capture) && !capture->spec.on_exec)
 		busy_cpus = MIN(busy_cpus, MAX(capture->roster.threads.count, 4));
 
-	size_t bytes = power_of_two_between(expected_rate_hz(&capture->plan) * busy_cpus *
+	size_t bytes = power_of_two_between(expected_rate_hz(capture) * busy_cpus *
 						    TYPICAL_RECORD_BYTES * RING_HOLDS_MS / 1000,
 					    MIN_BPF_RING_BYTES, MAX_BPF_RING_BYTES);
 
@@ -81,7 +94,7 @@ size_t wanted_sample_ring_bytes(const struct capture *capture)
 {
 	size_t most = MAX(64 * MIB / CPU_COUNT(&capture->site.host.cpus), 2 * MIB);
 
-	return power_of_two_between(expected_rate_hz(&capture->plan) * MAX_STACK_COPY_BYTES *
+	return power_of_two_between(expected_rate_hz(capture) * MAX_STACK_COPY_BYTES *
 					    RING_HOLDS_MS * 2 / 1000,
 				    MIB, most / 2);
 }
@@ -96,7 +109,7 @@ size_t wanted_sideband_ring_bytes(const struct capture *capture)
 /* Perf writes all of this for each sample, however little of the stack is in use. */
 static uint32_t stack_copy_bytes(const struct capture *capture)
 {
-	uint64_t held = MAX(expected_rate_hz(&capture->plan) * RING_HOLDS_MS / 2000, 16);
+	uint64_t held = MAX(expected_rate_hz(capture) * RING_HOLDS_MS / 2000, 16);
 	size_t bytes = MAX_STACK_COPY_BYTES;
 
 	while (bytes > MIN_STACK_COPY_BYTES && bytes * held > capture->sample_rings.data_bytes)

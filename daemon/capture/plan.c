@@ -25,9 +25,17 @@ bool event_is_kernel_only(uint32_t type, uint64_t config)
 					       config == PERF_COUNT_SW_CPU_MIGRATIONS));
 }
 
+bool event_is_timer(uint32_t type, uint64_t config)
+{
+	return type == PERF_TYPE_SOFTWARE &&
+	       (config == PERF_COUNT_SW_CPU_CLOCK || config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
 struct measure *plan_find(struct plan *plan, enum profd_attribute_kind kind)
 {
-	plan_for_each(measure, plan) if (measure->attribute.kind == kind) return measure;
+	plan_for_each(measure, plan)
+		if (measure->attribute.kind == kind)
+			return measure;
 	return NULL;
 }
 
@@ -166,8 +174,7 @@ static bool is_software(const struct worker_attribute *attribute, uint64_t confi
 static int set_rate(struct planner *planner, struct worker_attribute *attribute,
 		    const struct event_spec *event)
 {
-	bool timer = is_software(attribute, PERF_COUNT_SW_CPU_CLOCK) ||
-		     is_software(attribute, PERF_COUNT_SW_TASK_CLOCK);
+	bool timer = event_is_timer(attribute->perf_type, attribute->perf_config);
 	bool plentiful = timer || event_is_hardware(attribute->perf_type) ||
 			 is_software(attribute, PERF_COUNT_SW_PAGE_FAULTS) ||
 			 is_software(attribute, PERF_COUNT_SW_PAGE_FAULTS_MIN);
@@ -195,9 +202,10 @@ static int set_rate(struct planner *planner, struct worker_attribute *attribute,
 
 static bool name_is_taken(const struct plan *plan, const struct measure *newcomer)
 {
-	plan_for_each(measure, plan) if (measure != newcomer &&
-					 !strcmp(measure->attribute.name,
-						 newcomer->attribute.name)) return true;
+	plan_for_each(measure, plan)
+		if (measure != newcomer &&
+		    !strcmp(measure->attribute.name, newcomer->attribute.name))
+			return true;
 	return false;
 }
 
@@ -240,8 +248,8 @@ static int add_events(struct planner *planner)
 		error = event_specs_parse(events, planner->spec->events[i], planner->failure);
 	for (size_t i = 0; !error && i < events->count; i++)
 		error = add_event(planner, &events->items[i]);
-	plan_for_each(measure, planner->plan) counters +=
-		measure->attribute.kind == PROFD_ATTRIBUTE_COUNTER;
+	plan_for_each(measure, planner->plan)
+		counters += measure->attribute.kind == PROFD_ATTRIBUTE_COUNTER;
 	if (!error && counters > CAPTURE_MAX_COUNTERS && !planner->spec->count_only)
 		return failure_set(
 			planner->failure, PROFD_ERROR_TOO_MANY_COUNTERS,
@@ -311,10 +319,12 @@ static int choose_cpus(struct planner *planner)
 	if (list && cpu_list_parse(list, cpus))
 		return failure_set(planner->failure, PROFD_ERROR_INVALID_PARAMS,
 				   "'%.100s' is not a list of CPUs; write one like 0,2-3", list);
-	cpu_for_each(cpu, cpus) if (!CPU_ISSET(cpu, &planner->host->cpus)) return failure_set(
-		planner->failure, PROFD_ERROR_NO_SUCH_TARGET,
-		"there is no CPU %d; this machine has %d, counted from 0", cpu,
-		CPU_COUNT(&planner->host->cpus));
+	cpu_for_each(cpu, cpus)
+		if (!CPU_ISSET(cpu, &planner->host->cpus))
+			return failure_set(
+				planner->failure, PROFD_ERROR_NO_SUCH_TARGET,
+				"there is no CPU %d; this machine has %d, counted from 0", cpu,
+				CPU_COUNT(&planner->host->cpus));
 	return 0;
 }
 
@@ -337,5 +347,6 @@ int plan_init(struct plan *plan, const struct capture_spec *spec, const struct h
 
 void plan_deinit(struct plan *plan)
 {
-	plan_for_each(measure, plan) buffer_deinit(&measure->format);
+	plan_for_each(measure, plan)
+		buffer_deinit(&measure->format);
 }

@@ -46,3 +46,6 @@ struct measure *plan_find(struct plan *plan, enum profd_attribute_kind kind);
 
 /* Whether the event happens only inside the kernel, so that excluding the kernel leaves none. */
 bool event_is_kernel_only(uint32_t type, uint64_t config);
+
+/* Whether it counts nanoseconds. */
+bool event_is_timer(uint32_t type, uint64_t config);

@@ -18,6 +18,9 @@ _Static_assert(sizeof(cpu_set_t) * 8 == PROBE_MAX_CPUS, "the set is copied as it
 struct probes {
 	struct programs *programs;
 	VECTOR(int) links;
+	struct ring_buffer *detached;
+	detached_visitor *visit;
+	void *visit_context;
 	uint8_t slots[MAX_MEASURES + 1]; /* by attribute: which counter or tracepoint it is */
 };
 
@@ -81,8 +84,7 @@ static void select_programs(struct probes *probes, const struct plan *plan)
 	want(programs->progs.admit_threads);
 	want(programs->progs.follow_fork);
 	want(programs->progs.follow_exec);
-	plan_for_each(measure, plan)
-	{
+	plan_for_each(measure, plan) {
 		const struct worker_attribute *attribute = &measure->attribute;
 
 		if (attribute->kind == PROFD_ATTRIBUTE_CLOCK) {
@@ -117,6 +119,13 @@ static void describe_session(struct probe_settings *settings, const struct plan 
 	settings->kernel_frames = spec->rights.kernel && !spec->user_only;
 }
 
+static int pass_on_detached(void *context, void *process, size_t size)
+{
+	struct probes *probes = context;
+
+	return probes->visit(probes->visit_context, process);
+}
+
 int probes_create(const struct plan *plan, const struct capture_spec *spec, size_t ring_bytes,
 		  struct probes **ret)
 {
@@ -143,9 +152,14 @@ int probes_create(const struct plan *plan, const struct capture_spec *spec, size
 	if (!error && spec->cgroup_fd >= 0)
 		error = bpf_map_update_elem(bpf_map__fd(programs->maps.cgroups), &(int){ 0 },
 					    &spec->cgroup_fd, BPF_ANY);
-	if (!error)
-		*ret = take_ptr(probes);
-	return error;
+	if (error)
+		return error;
+	probes->detached = ring_buffer__new(bpf_map__fd(programs->maps.detached), pass_on_detached,
+					    probes, NULL);
+	if (!probes->detached)
+		return -errno;
+	*ret = take_ptr(probes);
+	return 0;
 }
 
 void probes_destroy(struct probes *probes)
@@ -155,6 +169,7 @@ void probes_destroy(struct probes *probes)
 	vector_for_each(link, &probes->links)
 		close(*link);
 	vector_deinit(&probes->links);
+	ring_buffer__free(probes->detached);
 	programs__destroy(probes->programs);
 	free(probes);
 }
@@ -270,9 +285,9 @@ int probes_attach(struct probes *probes, const struct plan *plan, const struct h
 
 	for (size_t i = 0; !error && i < ARRAY_SIZE(tracers); i++)
 		error = attach_raw(probes, tracers[i], NULL);
-	plan_for_each(measure,
-		      plan) if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
-		error = attach_tracepoint(probes, measure, host, failure);
+	plan_for_each(measure, plan)
+		if (!error && measure->attribute.kind == PROFD_ATTRIBUTE_TRACEPOINT)
+			error = attach_tracepoint(probes, measure, host, failure);
 	return error;
 }
 
@@ -346,7 +361,7 @@ size_t probes_descriptors(const struct probes *probes)
 {
 	const struct bpf_object_skeleton *skeleton = probes->programs->skeleton;
 	struct bpf_program *program;
-	size_t count = probes->links.count + skeleton->map_cnt + 1; /* and the type information */
+	size_t count = probes->links.count + skeleton->map_cnt + 2; /* BTF and epoll */
 
 	bpf_object__for_each_program(program, probes->programs->obj) count +=
 		bpf_program__autoload(program);
@@ -370,8 +385,17 @@ uint64_t probes_tracepoint_hits(const struct probes *probes, const struct measur
 	return __atomic_load_n(&hits[probes->slots[measure->attribute.id]], __ATOMIC_RELAXED);
 }
 
-bool probes_next_detached(struct probes *probes, struct detached_process *ret)
+int probes_take_detached(struct probes *probes, detached_visitor *visit, void *context)
 {
-	return !bpf_map_lookup_and_delete_elem(bpf_map__fd(probes->programs->maps.detached), NULL,
-					       ret);
+	probes->visit = visit;
+	probes->visit_context = context;
+
+	int taken = ring_buffer__consume(probes->detached);
+
+	return MIN(taken, 0);
+}
+
+int probes_detached_fd(const struct probes *probes)
+{
+	return ring_buffer__epoll_fd(probes->detached);
 }

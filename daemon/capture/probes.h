@@ -36,5 +36,10 @@ uint64_t probes_lost_records(const struct probes *probes);
 uint64_t probes_lost_tasks(const struct probes *probes);
 uint64_t probes_tracepoint_hits(const struct probes *probes, const struct measure *measure);
 
-/* Takes the next process whose perf events a privileged exec has removed. */
-bool probes_next_detached(struct probes *probes, struct detached_process *ret);
+typedef int detached_visitor(void *context, const struct detached_process *process);
+
+/* Takes each process whose perf events a privileged exec has removed, until @visit fails. */
+int probes_take_detached(struct probes *probes, detached_visitor *visit, void *context);
+
+/* Readable while there is one to take. */
+int probes_detached_fd(const struct probes *probes);

@@ -26,8 +26,7 @@ int capture_watch_cpus(struct capture *capture, struct failure *failure)
 		return 0;
 	if (vector_reserve(&capture->sentinels, (size_t)CPU_COUNT(&host->cpus)))
 		return -ENOMEM;
-	cpu_for_each(cpu, &host->cpus)
-	{
+	cpu_for_each(cpu, &host->cpus) {
 		struct sentinel *sentinel = &capture->sentinels.items[capture->sentinels.count++];
 
 		sentinel->cpu = cpu;
@@ -142,16 +141,18 @@ static int reopen_process(struct capture *capture, pid_t pid, uint64_t exec_tick
 	return error ?: roster_announce(&roster, &capture->site.outlet, false);
 }
 
-static int repair_reported(struct capture *capture, struct failure *failure)
-{
-	uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
-	struct detached_process process;
-	int error = 0;
+struct repair {
+	struct capture *capture;
+	struct failure *failure;
+};
 
-	while (!error && probes_next_detached(capture->probes, &process))
-		error = reopen_process(capture, (pid_t)process.pid, process.boot_time_ns / tick_ns,
-				       failure);
-	return error;
+static int repair_reported(void *context, const struct detached_process *process)
+{
+	const struct repair *repair = context;
+	uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+
+	return reopen_process(repair->capture, (pid_t)process->pid, process->boot_time_ns / tick_ns,
+			      repair->failure);
 }
 
 /* Without BPF, only the processes that have events of their own can be watched. */
@@ -177,14 +178,21 @@ static int repair_polled(struct capture *capture, struct failure *failure)
 	return error;
 }
 
+int capture_alert_fd(const struct capture *capture)
+{
+	return capture->probes ? probes_detached_fd(capture->probes) : -1;
+}
+
 int capture_maintain(struct capture *capture)
 {
 	struct failure failure;
 	int error = repair_cpus(capture, &failure);
 
 	if (!error && capture->spec.target_count)
-		error = capture->probes ? repair_reported(capture, &failure)
-					: repair_polled(capture, &failure);
+		error = capture->probes
+				? probes_take_detached(capture->probes, repair_reported,
+						       &(struct repair){ capture, &failure })
+				: repair_polled(capture, &failure);
 	if (!refuse_errno(&failure, error, "reopen perf events"))
 		return 0;
 	return outlet_notice(&capture->site.outlet, "part of the capture has stopped: %s",

@@ -65,8 +65,7 @@ static int open_each(struct rings *rings, const struct ring_request *request,
 		return -ENOSPC;
 	if (vector_reserve(&rings->by_cpu, count))
 		return -ENOMEM;
-	cpu_for_each(cpu, &host->cpus)
-	{
+	cpu_for_each(cpu, &host->cpus) {
 		AUTO_CLOSE int fd = perf_open(&attr, getpid(), cpu, -1);
 
 		if (fd < 0)

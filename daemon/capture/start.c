@@ -228,8 +228,7 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 {
 	int error = 0;
 
-	plan_for_each(measure, &capture->plan)
-	{
+	plan_for_each(measure, &capture->plan) {
 		error = error ?: describe_measure(capture, measure, failure);
 		if (has_perf_events(capture, measure))
 			capture->samplers[capture->sampler_count++] =
@@ -237,8 +236,7 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 	}
 	if (capture->spec.off_cpu && !capture->probes)
 		capture->samplers[capture->sampler_count++] = describe_switches(capture);
-	sampler_for_each(source, capture)
-	{
+	sampler_for_each(source, capture) {
 		if (!error && source->placement == PLACE_ON_CPUS)
 			error = capture_watch_cpus(capture, failure);
 		error = error ?: capture_open_source(capture, source, failure);
@@ -292,8 +290,9 @@ static int begin(struct capture *capture)
 	capture_begin_timing(capture);
 	if (!error && capture->probes)
 		error = probes_run(capture->probes, true);
-	sampler_for_each(source, capture) if (!error && !source->attr.enable_on_exec) error =
-		source_enable(source, true);
+	sampler_for_each(source, capture)
+		if (!error && !source->attr.enable_on_exec)
+			error = source_enable(source, true);
 	return error;
 }
 
@@ -344,7 +343,8 @@ void capture_destroy(struct capture *capture)
 {
 	if (!capture)
 		return;
-	sampler_for_each(source, capture) source_deinit(source, &capture->site);
+	sampler_for_each(source, capture)
+		source_deinit(source, &capture->site);
 	source_deinit(&capture->sideband, &capture->site);
 	probes_destroy(capture->probes);
 	rings_deinit(&capture->sample_rings);

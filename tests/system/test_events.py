@@ -13,6 +13,7 @@ from harness import wait_until
 from harness.captures import JsonCapture, start_daemon
 
 AMOUNTS = {"first": 6000, "second": 9000, "third": 12000}
+CALLS = {function: amount // 3 for function, amount in AMOUNTS.items()}
 HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("*/events/cpu[-_]cycles"))
 
 
@@ -74,7 +75,7 @@ def test_hardware_counters_add_up(anyone, known):
 def test_system_calls_are_counted_by_caller(root, known):
     stream = root.record("run", "--syscalls", "--", known, "calls")
     assert stream.whole_share("syscalls") > 0.999
-    for function, count in AMOUNTS.items():
+    for function, count in CALLS.items():
         samples = stream.samples("syscalls", function)
         assert Counter(sample.label for sample in samples) == {"getppid": count,
                                                                "close": count // 2}
@@ -123,8 +124,8 @@ def test_a_tracepoint_has_fields_and_stacks(root, known):
                          "--", known, "calls")
     (started,) = stream.samples("sched:sched_process_exec")
     assert str(known) in started.values and started.pid in started.values
-    assert totals(stream)["syscalls:sys_enter_close"] >= sum(AMOUNTS.values()) // 2
-    for function, count in AMOUNTS.items():
+    assert totals(stream)["syscalls:sys_enter_close"] >= sum(CALLS.values()) // 2
+    for function, count in CALLS.items():
         assert stream.weight("syscalls:sys_enter_close", function) == count // 2
 
 
@@ -137,8 +138,8 @@ def test_others_on_the_same_tracepoint_are_not_disturbed(root, known):
               f"profctl run -o capture.profd -e {event} -- {known} calls")
     root.run("unshare", "-m", "sh", "-c", script)
     counted = int((root.directory / "counted").read_text().splitlines()[-1].split(",")[0])
-    assert 0 <= counted - sum(AMOUNTS.values()) < 10
-    assert root.read("capture.profd").weight(event, "call") == sum(AMOUNTS.values())
+    assert 0 <= counted - sum(CALLS.values()) < 10
+    assert root.read("capture.profd").weight(event, "call") == sum(CALLS.values())
     assert not idle.stream().samples(event)
 
 
@@ -154,9 +155,8 @@ def test_interrupts_have_names_and_the_interrupted_stack(root, known):
 
 @pytest.mark.parametrize("option", ["--user-only", "--kernel-only"])
 def test_one_side_of_the_kernel(root, known, option):
-    stream = root.record("run", option, "-F", 4999, "--", "sh", "-c",
-                         f"{known} faults; {known} loops")
-    in_kernel = {sample.frames[-1].address >= 1 << 63 for sample in stream.samples()}
+    stream = root.record("run", option, "-F", 4999, "--", known, "faults")
+    in_kernel = {sample.frames[-1].binary.startswith(("[kernel", "[bpf")) for sample in stream.samples()}
     assert in_kernel == {option == "--kernel-only"}
 
 

@@ -80,9 +80,8 @@ def test_root_follows_a_setuid_exec(root, shapes):
     program = root.directory / "setuid"
     program.write_bytes(shapes.read_bytes())
     root.run("sh", "-c", f"chown 65534 {program} && chmod 4755 {program}")
-    capture = JsonCapture(root, "run", "-e", "task-clock/period=1000000/", "--", "sh", "-c",
-                          f"sleep 1 | {program} handler waiting >/dev/null")
-    stream = capture.stream(None)
+    stream = root.record("run", "-e", "task-clock/period=1000000/", "--", "sh", "-c",
+                         f"sleep 0.6 | {program} handler waiting")
     assert_whole(stream, "handler")
     assert len(stream.samples("task-clock", within="spin")) > 100
 

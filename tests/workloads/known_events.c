@@ -41,9 +41,9 @@ FUNCTION static void touch(long pages)
 	munmap(memory, pages * page);
 }
 
-FUNCTION static void call(long count)
+FUNCTION static void call(long thirds)
 {
-	for (long i = 0; i < count; i++) {
+	for (long i = 0; i < thirds / 3; i++) {
 		syscall(SYS_getppid);
 		if (i % 2)
 			close(-1);

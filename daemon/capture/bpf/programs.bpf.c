@@ -11,9 +11,8 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 struct {
-	__uint(type, BPF_MAP_TYPE_QUEUE);
-	__uint(max_entries, 256);
-	__type(value, struct detached_process);
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4096); /* libbpf rounds it up to a page */
 } detached SEC(".maps");
 
 struct interrupt_starts {
@@ -94,7 +93,7 @@ int follow_exec(__u64 *arguments)
 	if (!settings.whole_system && !is_dumpable(task)) {
 		struct detached_process process = { bpf_ktime_get_boot_ns(), member->pid };
 
-		bpf_map_push_elem(&detached, &process, 0);
+		bpf_ringbuf_output(&detached, &process, sizeof(process), 0);
 	}
 	return 0;
 }
