@@ -30,7 +30,6 @@ struct draft {
 	struct bpf_record header;
 	bool kernel_frames;
 	bool code;
-	__u8 own_frames;    /* of our program and the tracing code, atop the kernel's stack */
 	__u32 payload_type; /* a section of @payload_bytes from the kernel address @payload */
 	__u32 payload_bytes;
 	const void *payload;
@@ -161,8 +160,7 @@ static __always_inline void put_registers(struct writer *writer)
 		to[i] = saved[saved_word_of(i)];
 }
 
-static __always_inline void put_kernel_frames(struct writer *writer, void *context, bool remote,
-					      __u8 skipped)
+static __always_inline void put_kernel_frames(struct writer *writer, void *context, bool remote)
 {
 	put_section(writer, BPF_SECTION_KERNEL_FRAMES, KERNEL_FRAMES_BYTES, 0);
 
@@ -172,7 +170,7 @@ static __always_inline void put_kernel_frames(struct writer *writer, void *conte
 	if (to && remote)
 		bpf_get_task_stack(writer->task, to, KERNEL_FRAMES_BYTES, 0);
 	else if (to)
-		bpf_get_stack(context, to, KERNEL_FRAMES_BYTES, skipped);
+		bpf_get_stack(context, to, KERNEL_FRAMES_BYTES, 0);
 }
 
 static __always_inline void put_payload(struct writer *writer, const struct draft *draft)
@@ -262,7 +260,7 @@ static __always_inline void record_write(void *context, struct task_struct *task
 	if (draft->payload_type)
 		put_payload(&writer, draft);
 	if (draft->kernel_frames)
-		put_kernel_frames(&writer, context, remote, draft->own_frames);
+		put_kernel_frames(&writer, context, remote);
 	if (!(draft->header.flags & BPF_RECORD_NO_USER)) {
 		put_registers(&writer);
 		bpf_loop(MAX_COPY_STEPS, remote ? copy_remote_step : copy_local_step, &writer, 0);
