@@ -44,6 +44,7 @@ struct format {
 static const struct format formats[] = {
 	{ "folded", export_folded, "*.folded" },
 	{ "pprof", export_pprof, "*.@(pprof|pb.gz)", .binary = true },
+	{ "firefox", export_firefox },
 	{ "text", export_text, .details = true },
 };
 

@@ -127,10 +127,7 @@ static int parse_option(struct request *request, int option, const char *value)
 	case OPTION_BY:
 		return parse_dimensions(query, value);
 	case OPTION_SORT:
-		query->sort_by_total = !strcmp(value, "total");
-		if (!query->sort_by_total && strcmp(value, "self") != 0)
-			return usage_error("report", "--sort takes self or total, not '%s'", value);
-		return 0;
+		return parse_sort_option(value, &query->sort_by_total) ? EXIT_USAGE : 0;
 	case OPTION_THRESHOLD:
 		return parse_percent_option("--threshold", value, &query->threshold) ? EXIT_USAGE
 										     : 0;

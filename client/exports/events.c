@@ -152,6 +152,6 @@ int export_events(const struct recording_file *file, enum encoding encoding,
 	if (!r && source)
 		r = selector_create(source->profile, &source->selection, &recoding.selector);
 	r = r ?: recording_file_replay(file, recode, &recoding);
-	r = r ?: encoder_flush(recoding.encoder);
+	r = r ?: encoder_finish(recoding.encoder);
 	return r ?: write_bytes(&recoding);
 }

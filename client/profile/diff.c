@@ -228,12 +228,28 @@ static void judge(const struct diff *diff, struct change *change)
 	change->significant = fabs(change_points(change)) > change->noise;
 }
 
-static int compare_functions(const void *left, const void *right)
+static int compare_changes(const struct change *a, const struct change *b)
+{
+	return COMPARE(fabs(change_points(b)), fabs(change_points(a)));
+}
+
+static int compare_by_self(const void *left, const void *right)
 {
 	const struct diff_function *a = left, *b = right;
 
-	return COMPARE(fabs(change_points(&b->self)), fabs(change_points(&a->self)))
-		       ?: strcmp(a->name, b->name) ?: strcmp(a->binary, b->binary);
+	return compare_changes(&a->self, &b->self) ?: strcmp(a->name, b->name) ?: strcmp(a->binary, b->binary);
+}
+
+static int compare_by_total(const void *left, const void *right)
+{
+	const struct diff_function *a = left, *b = right;
+
+	return compare_changes(&a->total, &b->total) ?: compare_by_self(a, b);
+}
+
+void diff_sort_by_total(struct diff *diff)
+{
+	vector_sort(&diff->functions, compare_by_total);
 }
 
 int diff_create(const struct diff_input inputs[DIFF_SIDES], bool with_tree, struct diff **ret)
@@ -263,7 +279,7 @@ int diff_create(const struct diff_input inputs[DIFF_SIDES], bool with_tree, stru
 		judge(diff, &node->self);
 		judge(diff, &node->total);
 	}
-	vector_sort(&diff->functions, compare_functions);
+	vector_sort(&diff->functions, compare_by_self);
 	*ret = take_ptr(diff);
 	return 0;
 }

@@ -54,6 +54,9 @@ int diff_create(const struct diff_input inputs[DIFF_SIDES], bool with_tree, stru
 void diff_destroy(struct diff *diff);
 DEFINE_GUARD(struct diff *, diff_destroy)
 
+/* Orders the functions by change in total instead. */
+void diff_sort_by_total(struct diff *diff);
+
 static inline double change_points(const struct change *change)
 {
 	return change->percent[DIFF_AFTER] - change->percent[DIFF_BEFORE];

@@ -72,6 +72,16 @@ int selection_options_parse(struct selection_options *options, int option, const
 	return vector_push(&options->filters, filter) ? log_errno(-ENOMEM, "too many patterns") : 1;
 }
 
+int parse_sort_option(const char *text, bool *ret_by_total)
+{
+	if (strcmp(text, "self") != 0 && strcmp(text, "total") != 0) {
+		log_message("--sort takes self or total, not '%s'", text);
+		return -EINVAL;
+	}
+	*ret_by_total = !strcmp(text, "total");
+	return 0;
+}
+
 int parse_percent_option(const char *name, const char *text, double *ret)
 {
 	char *end;

@@ -53,7 +53,7 @@ int output_finish(struct output *output, int result)
 		result = errno ? -errno : -EIO;
 	if (file != stdout && fclose(file) && !result)
 		result = -errno;
-	if (result)
+	if (result && result != -EPIPE)
 		log_errno(result, "cannot write %s", output->path);
 	return result ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -42,7 +42,7 @@ struct printer {
 	struct buffer name_title;
 	struct buffer guides; /* the lines that pass the current row on their way down */
 	VECTOR(size_t)
-		guide_ends; /* by depth: how much of @guides stands before a row's children */
+	guide_ends; /* by depth: how much of @guides stands before a row's children */
 	struct buffer lead;
 	struct buffer text;
 };

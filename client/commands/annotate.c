@@ -1,0 +1,367 @@
+/* profctl annotate: a function's source, with the weight of each line. */
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "client/commands/commands.h"
+#include "client/commands/usage.h"
+#include "client/profile/names.h"
+#include "client/profile/options.h"
+#include "client/profile/output.h"
+#include "client/profile/print.h"
+#include "client/profile/source_file.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/parse.h"
+#include "common/text.h"
+
+#define DEFAULT_CONTEXT 4
+
+/* A line with this much of its function's total stands out. */
+#define HOT_DIVISOR 10
+
+static const char help[] =
+	"Usage: profctl annotate [FILE] FUNCTION [OPTION...]\n"
+	"Shows a function's source. Self is the cost of a line's own code; total adds what\n"
+	"it calls or inlines. Without FILE it reads the newest recording.\n"
+	"\n"
+	"  --source-map OLD=NEW  sources built under OLD are now under NEW; may be repeated\n"
+	"  --context N           lines to show around each that has weight (default 4)\n"
+	"\n";
+
+static const struct option long_options[] = {
+	{ "source-map", required_argument, NULL, 'm' },
+	{ "context", required_argument, NULL, 'c' },
+	{ "help", no_argument, NULL, 'h' },
+	SELECTION_OPTIONS,
+	{ 0 },
+};
+
+struct request {
+	const char *path;
+	const char *function;
+	struct selection_options selection;
+	VECTOR(const char *) source_maps;
+	uint64_t context;
+	bool help;
+};
+
+static void request_deinit(struct request *request)
+{
+	selection_options_deinit(&request->selection);
+	vector_deinit(&request->source_maps);
+}
+
+static int parse_option(struct request *request, int option, const char *value)
+{
+	switch (option) {
+	case 'm':
+		if (!strchr(value, '='))
+			return usage_error("annotate", "--source-map takes OLD=NEW, not '%s'",
+					   value);
+		return vector_push(&request->source_maps, value) ? EXIT_FAILURE : 0;
+	case 'c':
+		if (parse_unsigned(value, 0, INT32_MAX, &request->context))
+			return usage_error("annotate",
+					   "--context takes a number of lines, not '%s'", value);
+		return 0;
+	case 'h':
+		request->help = true;
+		return 0;
+	default:
+		return selection_options_parse(&request->selection, option, value) > 0 ? 0
+										       : EXIT_USAGE;
+	}
+}
+
+static int parse_arguments(struct request *request, int argc, char **argv)
+{
+	for (int option;
+	     (option = usage_next_option(argc, argv, ":h", long_options, NULL)) != -1;) {
+		int status = parse_option(request, option, optarg);
+
+		if (status)
+			return status;
+	}
+	if (request->help)
+		return 0;
+	if (argc == optind || argc - optind > 2 ||
+	    (argc - optind == 1 && !fnmatch("*.profd", argv[optind], 0)))
+		return usage_error("annotate", "name one function; 'profctl report' lists them");
+	request->function = argv[argc - 1];
+	request->path = argc - optind == 2 ? argv[optind] : NULL;
+	return 0;
+}
+
+struct weighed_line {
+	uint32_t file; /* string, or 0 */
+	uint32_t number;
+	const struct cost *cost;
+};
+
+struct listing {
+	const struct request *request;
+	const struct profile *profile;
+	const struct table *table;
+	const struct row *function;
+	FILE *out;
+	struct screen screen;
+};
+
+static void print_printable(FILE *out, const char *before, const char *text, const char *after)
+{
+	AUTO_BUFFER struct buffer printable = { 0 };
+
+	text_put_printable(&printable, text, strlen(text));
+	fprintf(out, "%s%s%s", before, buffer_string(&printable), after);
+}
+
+static struct quantity share_of(const struct listing *listing, uint64_t weight)
+{
+	return weight ? format_share(weight, listing->table->root->cost->total.weight)
+		      : (struct quantity){ "" };
+}
+
+/* @cost is NULL for a line that is only context. */
+static void print_line(const struct listing *listing, const struct cost *cost, uint32_t number,
+		       const char *text)
+{
+	const struct cost none = { 0 };
+	const struct profile_event *event =
+		&listing->profile->events.items[listing->table->events[0]];
+	bool hot = cost && cost->total.weight > listing->function->cost->total.weight / HOT_DIVISOR;
+	const char *style = hot ? listing->screen.bold : cost ? "" : listing->screen.dim;
+	struct quantity amount = { "" }, digits = { "" };
+
+	if (cost && event->kind == PROFD_ATTRIBUTE_CLOCK)
+		amount = format_count(cost->total.count);
+	else if (cost)
+		amount = format_weight(cost->total.weight, event_weighs_time(event));
+	if (number)
+		snprintf(digits.text, sizeof(digits.text), "%" PRIu32, number);
+	cost = cost ?: &none;
+	fprintf(listing->out, "%s%6s %6s %9s %6s%s%s%s\n", style,
+		share_of(listing, cost->self.weight).text,
+		share_of(listing, cost->total.weight).text, amount.text, digits.text,
+		*text ? "  " : "", text, *style ? listing->screen.plain : "");
+}
+
+static void print_source_line(const struct listing *listing, const struct source_file *source,
+			      uint32_t number, const struct cost *cost)
+{
+	AUTO_BUFFER struct buffer text = { 0 };
+
+	source_file_put_line(&text, source, number);
+	print_line(listing, cost, number, number ? buffer_string(&text) : "(no line is known)");
+}
+
+/* Shows the lines from @first to @last that are not yet shown, and marks any that are skipped. */
+static void print_context(const struct listing *listing, const struct source_file *source,
+			  int64_t first, int64_t last, int64_t *shown)
+{
+	if (*shown && first > *shown + 2)
+		print_line(listing, NULL, 0, "...");
+	else if (*shown)
+		first = *shown + 1;
+	last = MIN(last, (int64_t)source_file_line_count(source));
+	for (int64_t number = MAX(first, 1); number <= last; number++) {
+		print_source_line(listing, source, (uint32_t)number, NULL);
+		*shown = number;
+	}
+}
+
+static void print_lines(const struct listing *listing, const struct source_file *source,
+			const struct weighed_line *lines, size_t count)
+{
+	const struct profile_function *function =
+		profile_frame_function(listing->profile, listing->function->group.item);
+	int64_t context = source_file_line_count(source) ? (int64_t)listing->request->context : 0;
+	int64_t declared = function->file == lines->file ? function->line : 0;
+	int64_t shown = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		int64_t number = lines[i].number;
+		int64_t next = i + 1 < count ? lines[i + 1].number : INT64_MAX;
+		int64_t first = number - context;
+
+		if (!shown && declared && declared <= number) {
+			print_context(listing, source, declared, MIN(declared, number - 1), &shown);
+			first = MAX(first, declared);
+		}
+		print_context(listing, source, first, number - 1, &shown);
+		print_source_line(listing, source, lines[i].number, lines[i].cost);
+		shown = number;
+		if (number)
+			print_context(listing, source, number + 1, MIN(number + context, next - 1),
+				      &shown);
+	}
+}
+
+/* The binary at that path may itself have been rebuilt since the recording. */
+static void print_if_stale(const struct listing *listing, const struct source_file *source)
+{
+	const struct profile *profile = listing->profile;
+	const struct profile_binary *binary =
+		profile_frame_binary(profile, listing->function->group.item);
+	uint64_t recorded_ns =
+		profile->summary.features.start_realtime_ns + profile->summary.end_ns;
+	const char *older = NULL;
+	struct stat status;
+
+	if (binary->kind == PROFD_MAPPING_FILE &&
+	    !stat(profile_text(profile, binary->path), &status) &&
+	    source->modified_ns > timespec_ns(status.st_mtim))
+		older = "binary";
+	else if (profile->summary.features.start_realtime_ns && source->modified_ns > recorded_ns)
+		older = "recording";
+	if (older)
+		fprintf(listing->out,
+			"Note: the source is newer than the %s, so lines may have moved\n", older);
+}
+
+static void print_file(const struct listing *listing, const struct weighed_line *lines,
+		       size_t count)
+{
+	const struct request *request = listing->request;
+	const struct profile_event *event =
+		&listing->profile->events.items[listing->table->events[0]];
+	AUTO(source_file_deinit) struct source_file source = { 0 };
+	AUTO_BUFFER struct buffer path = { 0 };
+
+	source_path_put_mapped(&path, profile_text(listing->profile, lines->file),
+			       request->source_maps.items, request->source_maps.count);
+	print_printable(listing->out, "", buffer_string(&path), "\n");
+
+	int r = source_file_read(&source, buffer_string(&path));
+
+	if (r)
+		fprintf(listing->out,
+			"Note: cannot read it (%s); if it has moved, give --source-map OLD=NEW\n",
+			r == -EBADFD ? "Not a regular file" : strerror(-r));
+	else if (lines[count - 1].number > source_file_line_count(&source))
+		fputs("Note: the source is shorter than the one that was compiled\n", listing->out);
+	else
+		print_if_stale(listing, &source);
+	fprintf(listing->out, "%s%6s %6s %9s %6s%s\n", listing->screen.bold, "Self", "Total",
+		event->kind == PROFD_ATTRIBUTE_CLOCK ? "Samples"
+		: event_weighs_time(event)           ? "Time"
+						     : "Count",
+		"Line", listing->screen.plain);
+	print_lines(listing, &source, lines, count);
+}
+
+/* Code without lines comes last. */
+static int compare_lines(const void *left, const void *right)
+{
+	const struct weighed_line *a = left, *b = right;
+
+	return COMPARE(a->file - 1, b->file - 1) ?: COMPARE(a->number, b->number);
+}
+
+static int print_function(const struct listing *listing)
+{
+	const struct profile *profile = listing->profile;
+	const struct row *function = listing->function;
+	uint64_t whole = listing->table->root->cost->total.weight;
+	AUTO_FREE struct weighed_line *lines = calloc(function->child_count, sizeof(*lines));
+
+	if (!lines)
+		return -ENOMEM;
+	for (size_t i = 0; i < function->child_count; i++) {
+		const struct row *row = &function->children[i];
+		const struct profile_frame *frame = &profile->frames.items[row->group.item];
+
+		lines[i] = (struct weighed_line){ frame->file, frame->line, row->cost };
+	}
+	qsort(lines, function->child_count, sizeof(*lines), compare_lines);
+	fputc('\n', listing->out);
+	print_printable(
+		listing->out, listing->screen.bold,
+		profile_text(profile, profile_frame_function(profile, function->group.item)->name),
+		listing->screen.plain);
+	print_printable(listing->out, " in ", group_context(profile, &function->group), ": ");
+	fprintf(listing->out, "%s self, %s total\n",
+		format_share(function->cost->self.weight, whole).text,
+		format_share(function->cost->total.weight, whole).text);
+	for (size_t first = 0, end = 0; first < function->child_count; first = end) {
+		while (end < function->child_count && lines[end].file == lines[first].file)
+			end++;
+		if (lines[first].file)
+			print_file(listing, lines + first, end - first);
+		else
+			print_line(listing, lines[first].cost, 0, "(no line is known)");
+	}
+	return 0;
+}
+
+static bool has_lines(const struct profile *profile, const struct row *function)
+{
+	for (size_t i = 0; i < function->child_count; i++)
+		if (profile->frames.items[function->children[i].group.item].file)
+			return true;
+	return false;
+}
+
+static int annotate(const struct request *request, const struct profile *profile,
+		    const struct table *table)
+{
+	AUTO(vector_guard) id_vector matches = { 0 };
+	bool any_lines = false;
+	struct output output;
+	int r = 0;
+
+	for (uint32_t i = 0; i < table->root->child_count; i++) {
+		if (!group_matches(profile, &table->root->children[i].group, request->function))
+			continue;
+		r = r ?: vector_push(&matches, i);
+		any_lines |= has_lines(profile, &table->root->children[i]);
+	}
+	if (!matches.count)
+		log_message("'%s' is in the recording, but in none of the selected samples",
+			    request->function);
+	else if (!any_lines)
+		log_message(
+			"the recording has no source lines for '%s'; build with -g, or add debug "
+			"files with 'profctl symbolize', or see 'profctl report --by address'",
+			request->function);
+	if (!any_lines || output_open(NULL, NULL, 0, &output))
+		return EXIT_FAILURE;
+	table_print_heading(output.file, profile, table);
+	vector_for_each(match, &matches)
+		r = r
+			    ?: print_function(&(struct listing){
+				       request, profile, table, &table->root->children[*match],
+				       output.file, screen_of(output.file) });
+	return output_finish(&output, r);
+}
+
+int command_annotate(int argc, char **argv)
+{
+	AUTO(request_deinit) struct request request = { .context = DEFAULT_CONTEXT };
+	AUTO(profile_destroy_guard) struct profile *profile = NULL;
+	AUTO(table_destroy_guard) struct table *table = NULL;
+	struct query query = { .by = { DIMENSION_FUNCTION, DIMENSION_LINE },
+			       .by_count = 2,
+			       .sort_by_total = true };
+	int status = parse_arguments(&request, argc, argv);
+
+	if (status)
+		return status;
+	if (request.help) {
+		printf("%s%s", help, selection_help);
+		return EXIT_SUCCESS;
+	}
+	if (profile_load(request.path, NULL, &profile) ||
+	    selection_options_resolve(&request.selection, profile, &query.selection) ||
+	    filter_check(profile, &(struct filter){ DIMENSION_FUNCTION, request.function,
+						    .anywhere = true }))
+		return EXIT_FAILURE;
+
+	int r = query_run(profile, &query, &table);
+
+	if (r) {
+		log_errno(r, "cannot annotate %s", request.function);
+		return EXIT_FAILURE;
+	}
+	return annotate(&request, profile, table);
+}
