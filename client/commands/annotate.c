@@ -105,7 +105,7 @@ struct listing {
 	const struct table *table;
 	const struct row *function;
 	FILE *out;
-	struct screen screen;
+	struct display display;
 };
 
 static void print_printable(FILE *out, const char *before, const char *text, const char *after)
@@ -130,7 +130,7 @@ static void print_line(const struct listing *listing, const struct cost *cost, u
 	const struct profile_event *event =
 		&listing->profile->events.items[listing->table->events[0]];
 	bool hot = cost && cost->total.weight > listing->function->cost->total.weight / HOT_DIVISOR;
-	const char *style = hot ? listing->screen.bold : cost ? "" : listing->screen.dim;
+	const char *style = hot ? listing->display.bold : cost ? "" : listing->display.dim;
 	struct quantity amount = { "" }, digits = { "" };
 
 	if (cost && event->kind == PROFD_ATTRIBUTE_CLOCK)
@@ -143,7 +143,7 @@ static void print_line(const struct listing *listing, const struct cost *cost, u
 	fprintf(listing->out, "%s%6s %6s %9s %6s%s%s%s\n", style,
 		share_of(listing, cost->self.weight).text,
 		share_of(listing, cost->total.weight).text, amount.text, digits.text,
-		*text ? "  " : "", text, *style ? listing->screen.plain : "");
+		*text ? "  " : "", text, *style ? listing->display.plain : "");
 }
 
 static void print_source_line(const struct listing *listing, const struct source_file *source,
@@ -242,11 +242,11 @@ static void print_file(const struct listing *listing, const struct weighed_line 
 		fputs("Note: the source is shorter than the one that was compiled\n", listing->out);
 	else
 		print_if_stale(listing, &source);
-	fprintf(listing->out, "%s%6s %6s %9s %6s%s\n", listing->screen.bold, "Self", "Total",
+	fprintf(listing->out, "%s%6s %6s %9s %6s%s\n", listing->display.bold, "Self", "Total",
 		event->kind == PROFD_ATTRIBUTE_CLOCK ? "Samples"
 		: event_weighs_time(event)           ? "Time"
 						     : "Count",
-		"Line", listing->screen.plain);
+		"Line", listing->display.plain);
 	print_lines(listing, &source, lines, count);
 }
 
@@ -276,9 +276,9 @@ static int print_function(const struct listing *listing)
 	qsort(lines, function->child_count, sizeof(*lines), compare_lines);
 	fputc('\n', listing->out);
 	print_printable(
-		listing->out, listing->screen.bold,
+		listing->out, listing->display.bold,
 		profile_text(profile, profile_frame_function(profile, function->group.item)->name),
-		listing->screen.plain);
+		listing->display.plain);
 	print_printable(listing->out, " in ", group_context(profile, &function->group), ": ");
 	fprintf(listing->out, "%s self, %s total\n",
 		format_share(function->cost->self.weight, whole).text,
@@ -331,7 +331,7 @@ static int annotate(const struct request *request, const struct profile *profile
 		r = r
 			    ?: print_function(&(struct listing){
 				       request, profile, table, &table->root->children[*match],
-				       output.file, screen_of(output.file) });
+				       output.file, display_of(output.file) });
 	return output_finish(&output, r);
 }
 

@@ -11,6 +11,7 @@
 #include "client/profile/json_report.h"
 #include "client/profile/names.h"
 #include "client/profile/options.h"
+#include "client/views/html.h"
 #include "common/log.h"
 
 #define DEFAULT_THRESHOLD 0.005
@@ -197,9 +198,9 @@ static void add_row(struct grid *grid, const struct comparison *comparison,
 	AUTO_BUFFER struct buffer name = { 0 };
 	char number[32];
 
-	grid_add_row(grid, !change->significant ? grid->screen.dim
-			   : points > 0         ? grid->screen.red
-						: grid->screen.green);
+	grid_add_row(grid, !change->significant ? grid->display.dim
+			   : points > 0         ? grid->display.red
+						: grid->display.green);
 	snprintf(number, sizeof(number), "%+.1f", points);
 	grid_add_cell(grid, "", number);
 	snprintf(number, sizeof(number), "%.1f", change->noise);
@@ -218,7 +219,7 @@ static void add_row(struct grid *grid, const struct comparison *comparison,
 
 static int print_changes(const struct comparison *comparison, bool significant, FILE *out)
 {
-	AUTO(grid_deinit) struct grid grid = { screen_of(out) };
+	AUTO(grid_deinit) struct grid grid = { display_of(out) };
 	const char *measure = comparison->by_total ? "total" : "self";
 
 	grid_add_column(&grid, "Change", false, 0);
@@ -294,8 +295,21 @@ static int print_json(const struct comparison *comparison, FILE *out)
 	return r;
 }
 
+static int print_html(const struct comparison *comparison, FILE *out)
+{
+	struct html_diff_side sides[DIFF_SIDES];
+
+	for (size_t side = 0; side < DIFF_SIDES; side++)
+		sides[side] = (struct html_diff_side){ comparison->files[side].path,
+						       comparison->profiles[side],
+						       &comparison->diff->inputs[side].selection };
+	return html_write_diff(&sides[DIFF_BEFORE], &sides[DIFF_AFTER], out);
+}
+
 static int print(const struct comparison *comparison, FILE *out)
 {
+	if (!strcmp(comparison->format, "html"))
+		return print_html(comparison, out);
 	if (!strcmp(comparison->format, "json"))
 		return print_json(comparison, out);
 	print_heading(comparison, out);

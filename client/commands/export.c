@@ -6,6 +6,7 @@
 #include "client/exports/exports.h"
 #include "client/profile/options.h"
 #include "client/profile/output.h"
+#include "client/views/html.h"
 #include "common/log.h"
 
 static const char help[] =
@@ -41,7 +42,13 @@ struct format {
 	enum encoding encoding;
 };
 
+static int export_html(const struct export_source *source, FILE *out)
+{
+	return html_write_report(source->profile, &source->selection, out);
+}
+
 static const struct format formats[] = {
+	{ "html", export_html, "*.html" },
 	{ "folded", export_folded, "*.folded" },
 	{ "pprof", export_pprof, "*.@(pprof|pb.gz)", .binary = true },
 	{ "firefox", export_firefox },

@@ -54,7 +54,7 @@ static void measure(struct grid *grid)
 			size_t width = cell_width(take_text(&at));
 
 			width += cell_width(take_text(&at));
-			if (!grid->screen.columns)
+			if (!grid->display.columns)
 				width = MIN(width, WIDEST_PADDING);
 			column->width = MAX(column->width, width);
 		}
@@ -67,7 +67,7 @@ static size_t excess(const struct grid *grid)
 
 	vector_for_each(column, &grid->columns)
 		width += column->width ? column->width + GAP : 0;
-	return width - MIN(width, grid->screen.columns + GAP);
+	return width - MIN(width, grid->display.columns + GAP);
 }
 
 static size_t comfortable_width(const struct grid_column *column)
@@ -106,7 +106,7 @@ static void fit(struct grid *grid)
 static void put_cell(struct buffer *line, const struct grid *grid, const struct grid_column *column,
 		     const char *lead, const char *text)
 {
-	size_t room = grid->screen.columns ? column->width : SIZE_MAX / 2;
+	size_t room = grid->display.columns ? column->width : SIZE_MAX / 2;
 	size_t used = column->width;
 
 	if (!column->width)
@@ -125,7 +125,7 @@ static void print_line(struct buffer *line, const struct grid *grid, const char 
 {
 	while (line->size && line->data[line->size - 1] == ' ')
 		line->size--;
-	fprintf(out, "%s%s%s\n", style, buffer_string(line), *style ? grid->screen.plain : "");
+	fprintf(out, "%s%s%s\n", style, buffer_string(line), *style ? grid->display.plain : "");
 	line->size = 0;
 }
 
@@ -136,11 +136,11 @@ int grid_print(struct grid *grid, FILE *out)
 	if (buffer_status(&grid->cells))
 		return -ENOMEM;
 	measure(grid);
-	if (grid->screen.columns)
+	if (grid->display.columns)
 		fit(grid);
 	vector_for_each(column, &grid->columns)
 		put_cell(&line, grid, column, "", column->title);
-	print_line(&line, grid, grid->screen.bold, out);
+	print_line(&line, grid, grid->display.bold, out);
 	vector_for_each(row, &grid->rows) {
 		const char *at = (const char *)grid->cells.data + row->first_cell;
 

@@ -12,13 +12,13 @@ struct grid_column {
 };
 
 struct grid_row {
-	const char *style; /* borrowed; "" or one of the screen's */
+	const char *style; /* borrowed; "" or one of the display's */
 	size_t first_cell;
 };
 
-/* Set @screen and zero the rest. Add all columns, and then the rows, each with all its cells. */
+/* Set @display and zero the rest. Add all columns, and then the rows, each with all its cells. */
 struct grid {
-	struct screen screen;
+	struct display display;
 	VECTOR(struct grid_column) columns;
 	VECTOR(struct grid_row) rows;
 	struct buffer cells; /* each is a lead and a text, both ended by NUL */

@@ -58,18 +58,18 @@ int output_finish(struct output *output, int result)
 	return result ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-struct screen screen_of(FILE *out)
+struct display display_of(FILE *out)
 {
 	const char *no_color = getenv("NO_COLOR");
 	const char *terminal = getenv("TERM");
 	struct winsize size;
 
 	if (ioctl(fileno(out), TIOCGWINSZ, &size))
-		return (struct screen){ 0, "", "", "", "", "" };
+		return (struct display){ 0, "", "", "", "", "" };
 
 	size_t columns = size.ws_col ?: USUAL_COLUMNS;
 
 	if ((no_color && *no_color) || !terminal || !strcmp(terminal, "dumb"))
-		return (struct screen){ columns, "", "", "", "", "" };
-	return (struct screen){ columns, "\033[1m", "\033[2m", "\033[31m", "\033[32m", "\033[m" };
+		return (struct display){ columns, "", "", "", "", "" };
+	return (struct display){ columns, "\033[1m", "\033[2m", "\033[31m", "\033[32m", "\033[m" };
 }

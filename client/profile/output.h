@@ -19,9 +19,9 @@ int output_open(const char *path, const struct recording_file *inputs, size_t in
 int output_finish(struct output *output, int result);
 
 /* What fits a line of @out, and whether it shows styles. */
-struct screen {
+struct display {
 	size_t columns; /* 0 if it is no terminal */
 	const char *bold, *dim, *red, *green, *plain;
 };
 
-struct screen screen_of(FILE *out);
+struct display display_of(FILE *out);

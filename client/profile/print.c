@@ -156,15 +156,15 @@ static void put_amount(struct buffer *out, const struct profile_event *event, st
 void table_print_heading(FILE *out, const struct profile *profile, const struct table *table)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
-	struct screen screen = screen_of(out);
+	struct display display = display_of(out);
 
 	for (size_t column = 0; column < table->column_count; column++) {
 		const struct profile_event *event = &profile->events.items[table->events[column]];
 		struct amount amount = table->root->cost[column].total;
 
-		buffer_put_text(&text, screen.bold);
+		buffer_put_text(&text, display.bold);
 		put_string(&text, profile, event->name);
-		buffer_printf(&text, "%s: ", screen.plain);
+		buffer_printf(&text, "%s: ", display.plain);
 		put_amount(&text, event, amount);
 		if (amount.weight != event->sampled.weight)
 			buffer_printf(&text, " (%s of the recording's)",

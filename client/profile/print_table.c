@@ -266,11 +266,11 @@ static int draw_lead(struct printer *printer, const struct row *row, bool last)
 
 static int add_row(struct printer *printer, const struct row *row, bool last)
 {
-	const struct screen *screen = &printer->grid.screen;
+	const struct display *display = &printer->grid.display;
 	bool heads = row->depth == 1 && row->child_count;
 	int r = draw_lead(printer, row, last);
 
-	grid_add_row(&printer->grid, row->folded ? screen->dim : heads ? screen->bold : "");
+	grid_add_row(&printer->grid, row->folded ? display->dim : heads ? display->bold : "");
 	for (size_t i = 0; i < printer->column_count; i++) {
 		const struct column *column = &printer->columns[i];
 
@@ -310,7 +310,7 @@ int table_print(FILE *out, const struct profile *profile, const struct query *qu
 		const struct table *table)
 {
 	AUTO(printer_deinit)
-	struct printer printer = { profile, query, table, .grid.screen = screen_of(out) };
+	struct printer printer = { profile, query, table, .grid.display = display_of(out) };
 
 	add_share_columns(&printer);
 	add_amount_columns(&printer);
