@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "daemon/opener/requests.h"
+#include "daemon/python/shared.h"
 #include "proto/encoder.h"
 #include "proto/profd.h"
 
@@ -49,6 +50,7 @@ enum worker_message_type {
 	/* From the worker. */
 	WORKER_REPLY,           /* .text is a piece of the result, as JSON */
 	WORKER_SUBSCRIBER_GONE, /* .number is the subscription: it has its End, or hung up */
+	WORKER_PYTHON,          /* for capture; may come before BEGIN */
 };
 
 struct worker_setup {
@@ -165,6 +167,7 @@ struct worker_message {
 		struct worker_counter counter;
 		struct worker_totals totals;
 		struct worker_text text;
+		struct python_process python;
 	};
 };
 

@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 from .stream import Stream
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -38,6 +40,9 @@ def _compile(prefix, source, compiler, flags):
 
 class Machine:
     def __init__(self, prefix, ordinary=False):
+        paranoia = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+        if ordinary and paranoia > 2:
+            pytest.skip("this kernel lets no ordinary user open perf events")
         self.prefix = prefix
         self.directory = Path(tempfile.mkdtemp(prefix="profd-test-"))
         self.directory.chmod(0o755)
