@@ -12,7 +12,9 @@
 enum verdict {
 	VERDICT_NONE,
 	VERDICT_OUTSIDER,
+	VERDICT_BARRED, /* a descendant that the caller may not read, unlike its children perhaps */
 	VERDICT_DESCENDANT,
+	VERDICT_ROOT,
 };
 
 struct task_status {
@@ -64,11 +66,16 @@ void roster_deinit(struct roster *roster)
 	map_deinit(&roster->listed);
 }
 
-static int add_process(struct roster *roster, pid_t pid, uint64_t start_ticks)
+static bool is_family(const struct roster *roster, pid_t pid)
 {
-	if (map_get(&roster->verdicts, pid) == VERDICT_DESCENDANT)
+	return map_get(&roster->verdicts, pid) >= VERDICT_BARRED;
+}
+
+static int add_process(struct roster *roster, pid_t pid, uint64_t start_ticks, enum verdict verdict)
+{
+	if (is_family(roster, pid))
 		return 0;
-	return map_set(&roster->verdicts, pid, VERDICT_DESCENDANT)
+	return map_set(&roster->verdicts, pid, verdict)
 		       ?: vector_push(&roster->processes,
 				      (struct roster_process){ pid, start_ticks });
 }
@@ -77,7 +84,18 @@ int roster_add_root(struct roster *roster, pid_t pid)
 {
 	struct task_status status;
 
-	return read_status(pid, pid, &status) ?: add_process(roster, pid, status.start_ticks);
+	return read_status(pid, pid, &status)
+		       ?: add_process(roster, pid, status.start_ticks, VERDICT_ROOT);
+}
+
+bool roster_bar(struct roster *roster, pid_t pid)
+{
+	enum verdict verdict = map_get(&roster->verdicts, pid);
+
+	if (verdict == VERDICT_ROOT || map_set(&roster->verdicts, pid, VERDICT_BARRED))
+		return false;
+	roster->barred_count += verdict != VERDICT_BARRED;
+	return true;
 }
 
 static int add_descendant(struct roster *roster, const struct task_status *status)
@@ -85,11 +103,10 @@ static int add_descendant(struct roster *roster, const struct task_status *statu
 	const struct capture_rights *rights = roster->rights;
 
 	if (rights->any_process || rights->may_read(rights->context, status->id))
-		return add_process(roster, status->id, status->start_ticks);
+		return add_process(roster, status->id, status->start_ticks, VERDICT_DESCENDANT);
 	roster->barred_count +=
 		roster_process_lives(&(struct roster_process){ status->id, status->start_ticks });
-	/* Its own children may be the caller's again. */
-	return map_set(&roster->verdicts, status->id, VERDICT_DESCENDANT);
+	return map_set(&roster->verdicts, status->id, VERDICT_BARRED);
 }
 
 /* Pids wrap around, so a child may be listed before its parent. */
@@ -99,8 +116,7 @@ static int adopt_descendants(struct roster *roster, const struct task_status *st
 	for (bool grew = true; grew;) {
 		grew = false;
 		for (const struct task_status *task = strangers; task < strangers + count; task++) {
-			if (map_get(&roster->verdicts, task->id) == VERDICT_DESCENDANT ||
-			    map_get(&roster->verdicts, task->parent) != VERDICT_DESCENDANT ||
+			if (is_family(roster, task->id) || !is_family(roster, task->parent) ||
 			    task->start_ticks < roster->born_after_ticks)
 				continue;
 
@@ -119,13 +135,15 @@ static int scan_processes(struct roster *roster)
 	AUTO(closedir_guard) DIR *proc = opendir("/proc");
 	AUTO(vector_guard) VECTOR(struct task_status) strangers = { 0 };
 	int error = proc ? 0 : -errno;
+	/* Whoever attaches to their own shell does not mean us and our workers. */
+	pid_t own_pid = getpid();
 
 	for (pid_t pid; proc && !error && (pid = next_id(proc));) {
 		struct task_status status;
 
 		if (roster->whole_system)
-			error = add_process(roster, pid, 0);
-		else if (!map_get(&roster->verdicts, pid))
+			error = add_process(roster, pid, 0, VERDICT_DESCENDANT);
+		else if (!map_get(&roster->verdicts, pid) && pid != own_pid)
 			error = read_status(pid, pid, &status)
 					?: map_set(&roster->verdicts, pid, VERDICT_OUTSIDER)
 					?: vector_push(&strangers, status);
@@ -155,7 +173,7 @@ static int scan_cgroup(struct roster *roster, int parent_fd, const char *name)
 	for (const char *line = buffer_string(&pids); *line && !error;) {
 		pid_t pid = (pid_t)strtol(line, NULL, 10);
 
-		error = pid ? add_process(roster, pid, 0) : 0;
+		error = pid ? add_process(roster, pid, 0, VERDICT_DESCENDANT) : 0;
 		line += strcspn(line, "\n");
 		line += *line == '\n';
 	}
@@ -240,7 +258,8 @@ int roster_announce(const struct roster *roster, const struct capture_outlet *ou
 		const struct roster_thread *thread = &roster->threads.items[i];
 		struct task_status status;
 
-		if (!read_status(thread->pid, thread->tid, &status) && status.state != 'Z') {
+		if (map_get(&roster->verdicts, thread->pid) != VERDICT_BARRED &&
+		    !read_status(thread->pid, thread->tid, &status) && status.state != 'Z') {
 			struct worker_task *task = &batch.tasks[batch.count++];
 
 			task->pid = thread->pid;

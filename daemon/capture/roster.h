@@ -33,6 +33,9 @@ void roster_deinit(struct roster *roster);
 /* Adds a process whose descendants are wanted too; -ESRCH if it is gone. */
 int roster_add_root(struct roster *roster, pid_t pid);
 
+/* Leaves out a descendant that the kernel refuses us. False for a root, which must not be. */
+bool roster_bar(struct roster *roster, pid_t pid);
+
 /* Appends the processes and threads that have appeared. Returns the number of new threads. */
 int roster_scan(struct roster *roster);
 

@@ -208,14 +208,15 @@ static int open_thread(struct source *source, struct site *site, struct opened_e
 	return 0;
 }
 
-static int open_listed(struct source *source, struct site *site, const struct roster *roster,
+static int open_listed(struct source *source, struct site *site, struct roster *roster,
 		       size_t first, struct failure *failure)
 {
 	for (size_t i = first; i < roster->threads.count; i++) {
 		struct opened_event event = { -1, -1, roster->threads.items[i], first > 0 };
 		int error = open_thread(source, site, event, failure);
+		bool denied = error == -ECANCELED && failure->code == PROFD_ERROR_NOT_PERMITTED;
 
-		if (error)
+		if (error && !(denied && roster_bar(roster, event.thread.pid)))
 			return error;
 	}
 	return 0;

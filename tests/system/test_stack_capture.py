@@ -76,6 +76,14 @@ def test_a_bystander_is_not_sampled(root, shapes):
     assert bystander.pid not in {sample.pid for sample in stream.samples()}
 
 
+@pytest.mark.parametrize("anyone", ["ordinary"], indirect=True)
+def test_an_undumpable_descendant_is_left_out_with_a_notice(anyone):
+    hidden = "import ctypes, time; ctypes.CDLL(None).prctl(4, 0); print(flush=True); time.sleep(99)"
+    script = f"/usr/bin/python3 -c '{hidden}' | (read x; profctl attach $$ -d 50ms; kill 0)"
+    result = anyone.run("sh", "-c", script, status=None)
+    assert "1 of the descendants" in result.stderr and " samples of " in result.stderr
+
+
 def test_root_follows_a_setuid_exec(root, shapes):
     program = root.directory / "setuid"
     program.write_bytes(shapes.read_bytes())
