@@ -145,7 +145,7 @@ static int read_stream(struct follower *follower)
 		return 0;
 	if (size <= 0) {
 		follower->at_end = true;
-		return 0;
+		return follower->sink ? sink_put_rest(follower->sink) : 0;
 	}
 
 	int error = follower->sink ? sink_put_bytes(follower->sink, data, (size_t)size) : 0;

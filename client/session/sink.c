@@ -54,6 +54,11 @@ int sink_put_event(struct sink *sink, const struct profd_event *event)
 	return sink->encoder ? checked(sink, encoder_put(sink->encoder, event)) : 0;
 }
 
+int sink_put_rest(struct sink *sink)
+{
+	return sink->encoder ? checked(sink, encoder_finish(sink->encoder)) : 0;
+}
+
 struct pollfd sink_pollfd(const struct sink *sink)
 {
 	/* A pipe without a reader gives POLLERR, whatever is asked. */

@@ -31,6 +31,9 @@ void sink_deinit(struct sink *sink);
 int sink_put_bytes(struct sink *sink, const void *data, size_t size);
 int sink_put_event(struct sink *sink, const struct profd_event *event);
 
+/* For a stream that broke off without End: lets go of the events that were held back. */
+int sink_put_rest(struct sink *sink);
+
 /* Whether it holds bytes that its reader has not taken yet. It should be given no more then. */
 static inline bool sink_is_behind(const struct sink *sink)
 {

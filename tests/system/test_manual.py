@@ -27,7 +27,8 @@ def test_the_manual_page_has_every_command_and_option(machine):
 def test_completion(machine, shell):
     (machine.directory / "bashrc").write_text(f"PS1='{shell}> '; . {COMPLETION}/profctl")
     (machine.directory / ".zshrc").write_text(
-        f"PS1='{shell}> '; fpath=({COMPLETION} $fpath); autoload compinit; compinit -uD; bindkey -e")
+        f"PS1='{shell}> '; fpath=({COMPLETION} $fpath); bindkey -e\n"
+        "autoload compinit; compinit -uD")
     (machine.directory / "incident.profd").touch()
     machine.start(shutil.copy("/bin/sleep", machine.directory / "zq$(touch x)"), 120)
     with Tmux(machine) as terminal:

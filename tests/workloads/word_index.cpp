@@ -7,7 +7,6 @@
 #include <map>
 #include <numeric>
 #include <random>
-#include <regex>
 #include <string>
 #include <thread>
 #include <unordered_map>
@@ -50,14 +49,13 @@ static size_t rank(List list)
 static void work(double seconds)
 {
 	using Places = std::vector<const std::string *>;
-	const std::regex pattern("(a|b)+.*c?");
 	const std::function<size_t(const List &)> passes[] = {
 		count<std::map<std::string, Places>>,
 		count<std::unordered_map<std::string, Places>>,
 		rank,
-		[&](const List &list) {
-			return std::count_if(list.begin(), list.end(), [&](auto &word) {
-				return std::regex_match(word, pattern);
+		[](const List &list) {
+			return std::count_if(list.begin(), list.end(), [](auto word) {
+				return std::next_permutation(word.begin(), word.end());
 			});
 		},
 	};
