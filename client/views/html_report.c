@@ -12,6 +12,8 @@ static json_t *describe_group(const struct profile *profile, const struct sample
 {
 	AUTO_BUFFER struct buffer name = { 0 };
 	AUTO_BUFFER struct buffer label = { 0 };
+	const char *context =
+		group->dimension == DIMENSION_FILE ? "" : group_context(profile, group);
 	json_t *binary = NULL;
 	json_t *kernel = NULL;
 
@@ -26,8 +28,7 @@ static json_t *describe_group(const struct profile *profile, const struct sample
 		kernel = json_true();
 	return json_pack("{so so so so* so*}", "name", json_printable(buffer_string(&name)),
 			 "label", json_printable(buffer_string(&label)), "context",
-			 json_printable(group_context(profile, group)), "binary", binary, "kernel",
-			 kernel);
+			 json_printable(context), "binary", binary, "kernel", kernel);
 }
 
 static json_t *describe_groups(const struct profile *profile, const struct sample_pack *pack)

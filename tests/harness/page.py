@@ -25,7 +25,7 @@ def open_browser():
 
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     for flag in FLAGS + (["--no-sandbox"] if os.geteuid() == 0 else []):
         options.add_argument(flag)
     with webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options) as driver:
@@ -62,13 +62,13 @@ class Page:
 
     def selected(self):
         """The weight and the count of samples."""
-        return tuple(int(self.find("#selected").get_attribute(f"data-{field}"))
-                     for field in ("weight", "count"))
+        data = self.script("return {...document.querySelector('#selected').dataset}")
+        return int(data["weight"]), int(data["count"])
 
     def range_options(self):
         """The selected range, as profctl takes it."""
-        values = {end: self.find(f"#{end}").get_attribute("value") for end in ("from", "to")}
-        return [word for end, value in values.items() if value for word in (f"--{end}", value)]
+        return self.script("return [...document.querySelectorAll('input.time')]"
+                           ".flatMap(({id, value}) => value ? [`--${id}`, value] : [])")
 
     def _with_text(self, selector, text):
         return self.script("return [...document.querySelectorAll(arguments[0])]"

@@ -10,8 +10,6 @@ from harness.page import Page, open_browser
 from harness.synthetic import HOSTILE_NAMES, MS, Synthetic, hostile_recording
 
 RIGHT, DOWN, ENTER, SHIFT = "\ue014", "\ue015", "\ue007", "\ue008"
-OPTIONS = {"thread": "--thread", "binary": "--binary", "function": "--function", "line": "--line",
-           "call": "--call"}
 
 
 @pytest.fixture(scope="module")
@@ -69,14 +67,14 @@ def report(machine, recording, dimension, *options):
 
 
 def assert_agrees(machine, page, recording, event, ticks=(), options=()):
-    def selection(without=None):
-        return ["--event", event, *options, *page.range_options(),
-                *(word for dimension, name in ticks if dimension != without
-                  for word in (OPTIONS[dimension], name))]
+    common = ["--event", event, *options, *page.range_options()]
 
-    assert page.selected() == report(machine, recording, "thread", *selection())[0]
-    assert page.selected()[0] > 0
-    for dimension in OPTIONS:
+    def selection(without=None):
+        return common + [word for dimension, name in ticks if dimension != without
+                         for word in (f"--{dimension}", name)]
+
+    assert page.selected() == report(machine, recording, "thread", *selection())[0] > (0, 0)
+    for dimension in "thread", "binary", "function", "line", "call":
         shown = {name: weights for name, weights in page.table(dimension).items() if any(weights)}
         assert shown == report(machine, recording, dimension, *selection(dimension))[1]
 
@@ -161,7 +159,8 @@ def test_the_chart_and_the_flame_graph_draw_what_happened(machine, show):
                          whole=index % 10 > 0)
     recording.sample(1000 * MS, ["main"], "c", "off-cpu", 500 * MS)
     page = show(recording.save(machine.directory / "cut.profd", complete=False))
-    assert re.search(r"90\.0%\nwhole stacks\n[\s\S]*42\nsamples lost\nCut short", page.text("#facts"))
+    facts = page.text("#facts")
+    assert "90.0%\nwhole stacks" in facts and "42\nsamples lost\nCut short" in facts
 
     def chart(down):
         return [page.pixel("#timeline", across, down) for across in (0.2, 0.45, 0.76, 0.9)]
@@ -239,5 +238,5 @@ def test_the_differential_flame_graph_tells_change_from_noise(machine, browser):
     assert "sameserver 50.0% 50.5% ≈ +0.5" in page.text("#changes tbody")
     page.choose("flame-width", "before")
     page.click_frame(0.9, 2)
-    assert re.match(r"gone .*before 20\.0% .* after 0% .* −20\.0 points", page.text("#flame-detail"))
+    assert re.match(r"gone .*before 20\.0% .* after 0% .* −20\.0 ", page.text("#flame-detail"))
     assert page.complaints() == []

@@ -52,7 +52,8 @@ export function swatch(colour) {
  * @param {{name: string, colour: string}[]} entries
  */
 export function fillLegend(list, entries) {
-  list.replaceChildren(...entries.map((entry) => element("li", "", swatch(entry.colour), entry.name)));
+  list.replaceChildren(...entries.map(({ name, colour }) =>
+    Object.assign(element("li", "", swatch(colour), name), { title: name })));
 }
 
 /**
