@@ -176,7 +176,9 @@ class Service:
         """An orderly exit is part of every test, and is when the sanitizers report leaks."""
         for client in self.clients:
             client.close()
-        if kind is None and self.process.returncode is None:
+        if kind is not None:
+            print(*self.log.read_text().splitlines()[-20:], sep="\n")
+        elif self.process.returncode is None:
             self.process.terminate()
             assert self.process.wait(60) == 0, self.log.read_text()
             assert "Sanitizer" not in self.log.read_text()

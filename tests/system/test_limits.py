@@ -80,6 +80,11 @@ def holdings(service):
                 "threads": status(service.pid)["Threads"], "children": children(service.pid)}
 
 
+def expect_end(client, reason):
+    stream = client.read_to_end()
+    assert stream.end["reason"] == reason, stream.of_type("Error")
+
+
 def run_one_session(service, subject, user, way, ending):
     with service.connect(user) as client:
         if ending == "refused":
@@ -88,12 +93,12 @@ def run_one_session(service, subject, user, way, ending):
             client.send("start", pids=[subject.pid], capture=way)
         elif ending == "duration":
             client.start(subject.pid, capture=way, duration_ms=1)
-            assert client.read_to_end().end["reason"] == "duration"
+            expect_end(client, "duration")
         elif ending == "target exits":
             target = Subject(service.machine, user)
             client.start(target.pid, capture=way)
             target.process.communicate()
-            assert client.read_to_end().end["reason"] == "target-exited"
+            expect_end(client, "target-exited")
         else:
             session = client.start(subject.pid, capture=way, detach=ending == "detached")
             if ending in ("worker", "opener"):
@@ -101,7 +106,7 @@ def run_one_session(service, subject, user, way, ending):
             if ending in ("stop", "detached", "opener"):
                 service.call("stop", user, session=session)
             if ending in ("stop", "worker", "opener"):
-                assert client.read_to_end().end
+                expect_end(client, "failed" if ending == "worker" else "stopped")
 
 
 @pytest.mark.parametrize("count", [18, pytest.param(1000, marks=pytest.mark.slow)])
