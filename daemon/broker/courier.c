@@ -1,6 +1,8 @@
 #include "daemon/broker/courier.h"
 
 #include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "common/packet.h"
@@ -39,6 +41,14 @@ void courier_deinit(struct courier *courier)
 void courier_flush(struct courier *courier)
 {
 	work_off(courier, true);
+}
+
+bool courier_has_delivered(const struct courier *courier)
+{
+	int unread_bytes;
+
+	return !courier_has_backlog(courier) && !ioctl(courier->socket, SIOCOUTQ, &unread_bytes) &&
+	       !unread_bytes;
 }
 
 int courier_send(struct courier *courier, const struct worker_message *message, size_t size, int fd)

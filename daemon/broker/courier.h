@@ -20,6 +20,9 @@ int courier_send(struct courier *courier, const struct worker_message *message, 
 /* Call when the socket has room, as long as there is a backlog. */
 void courier_flush(struct courier *courier);
 
+/* Whether the worker has read every message. */
+bool courier_has_delivered(const struct courier *courier);
+
 static inline bool courier_has_backlog(const struct courier *courier)
 {
 	return courier->backlog.size;

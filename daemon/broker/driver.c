@@ -8,12 +8,16 @@
 #include "daemon/broker/courier.h"
 
 #define MAINTENANCE_NS (250 * NS_PER_MS)
+#define SOON_NS (5 * NS_PER_MS)
 
 struct driver {
 	const struct driver_plan *plan;
 	struct courier courier;
 	struct capture_outlet capture_outlet;
-	struct capture *capture; /* NULL once stopped */
+	struct capture *capture; /* NULL once closed */
+	bool stopped;
+	bool alerted; /* maintenance has been brought forward */
+	uint64_t maintained_ns;
 	struct driver_result state;
 	uint64_t maintenance_ns;
 	uint64_t report_ns;
@@ -93,7 +97,7 @@ static int carry_out(struct driver *driver, const struct driver_order *order, si
 {
 	enum worker_message_type type = order->message.type;
 
-	if (!driver->capture)
+	if (driver->stopped)
 		return -ESHUTDOWN;
 	if (order->frequency_hz)
 		return change_rate(driver, order->frequency_hz);
@@ -125,9 +129,10 @@ static bool take_order(struct driver *driver)
 	close_guard(&fd);
 	if (order.ticket)
 		send_result(driver, order.ticket, error);
-	/* The worker has its own hold on the rings, and finishes while we close the events. */
-	if (order.message.type == WORKER_STOP)
-		destroy_capture(driver);
+	if (order.message.type == WORKER_STOP) {
+		driver->stopped = true;
+		driver->maintenance_ns = clock_now_ns() + SOON_NS;
+	}
 	return true;
 }
 
@@ -138,6 +143,20 @@ static bool is_due(uint64_t *due_ns, uint64_t interval_ns, uint64_t now_ns)
 		return false;
 	*due_ns += ((now_ns - *due_ns) / interval_ns + 1) * interval_ns;
 	return true;
+}
+
+static void maintain(struct driver *driver, uint64_t now_ns)
+{
+	driver->maintained_ns = now_ns;
+	driver->alerted = false;
+	if (!driver->stopped)
+		capture_maintain(driver->capture);
+	/*
+	 * The worker finishes while we close the events. But a ring that it has yet to map would be
+	 * freed with our mapping, samples and all.
+	 */
+	else if (courier_has_delivered(&driver->courier))
+		destroy_capture(driver);
 }
 
 /* Returns how long to sleep, for poll(). */
@@ -151,7 +170,7 @@ static int do_periodic_work(struct driver *driver)
 	    !driver->state.paused && !courier_has_backlog(&driver->courier))
 		capture_report(driver->capture);
 	if (is_due(&driver->maintenance_ns, MAINTENANCE_NS, now_ns))
-		capture_maintain(driver->capture);
+		maintain(driver, now_ns);
 	return (int)howmany(MIN(driver->report_ns, driver->maintenance_ns) - now_ns, NS_PER_MS);
 }
 
@@ -159,13 +178,20 @@ static void serve(struct driver *driver)
 {
 	for (;;) {
 		int timeout_ms = do_periodic_work(driver);
+		bool backlog = courier_has_backlog(&driver->courier);
+		bool listening = !driver->stopped && !driver->alerted;
 		struct pollfd waits[] = {
 			{ driver->plan->orders, POLLIN },
-			{ courier_has_backlog(&driver->courier) ? driver->plan->worker : -1,
-			  POLLOUT },
+			{ backlog ? driver->plan->worker : -1, POLLOUT },
+			{ listening ? capture_alert_fd(driver->capture) : -1, POLLIN },
 		};
 
 		poll(waits, ARRAY_SIZE(waits), timeout_ms);
+		if (waits[2].revents) {
+			/* At once, unless alerts come in a flood. */
+			driver->maintenance_ns = driver->maintained_ns + SOON_NS;
+			driver->alerted = true;
+		}
 		if (waits[1].revents)
 			courier_flush(&driver->courier);
 		if (waits[0].revents && !take_order(driver))

@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "common/clock.h"
@@ -29,6 +30,7 @@ static void session_destroy(struct session *session)
 	vector_deinit(&session->target_watches);
 	watch_cancel(&session->deadline);
 	watch_cancel(&session->result_watch);
+	watch_cancel(&session->room_watch);
 	watch_cancel(&session->message_watch);
 	close_guard(&session->orders);
 	close_guard(&session->plan.orders);
@@ -136,7 +138,7 @@ void session_on_worker_exit(void *context, const siginfo_t *how)
 	bool clean = session->has_begun && session->state == SESSION_STOPPING &&
 		     how->si_code == CLD_EXITED && !how->si_status;
 
-	/* What it said last still counts. Each is bounded, since its writer has ended or waits. */
+	/* What it said last still counts. */
 	session->state = SESSION_STOPPING;
 	while (session->message_watch && session_take_message(session))
 		continue;
@@ -282,9 +284,26 @@ static void on_result(int fd, short what, void *context)
 	session_take_result(context);
 }
 
+static void on_room(int fd, short what, void *context)
+{
+	struct session *session = context;
+
+	if (session->message_watch)
+		event_add(session->message_watch, NULL);
+}
+
+/* A message may become an order. None is dropped, and a flood must leave room for the client's. */
 static void on_message(int fd, short what, void *context)
 {
-	session_take_message(context);
+	struct session *session = context;
+	bool crowded = !poll(&(struct pollfd){ session->orders, POLLOUT }, 1, 0);
+
+	if (crowded && !watch_start(event_new(session->broker->loop, session->orders, EV_WRITE,
+					      on_room, session),
+				    NULL, &session->room_watch))
+		event_del(session->message_watch);
+	else
+		session_take_message(session);
 }
 
 static void on_driver_exit(void *context)

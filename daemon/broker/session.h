@@ -36,6 +36,7 @@ struct session {
 	bool driver_running;
 	int orders;
 	struct event *result_watch;
+	struct event *room_watch;
 	bool uses_bpf;
 	uint32_t frequency_hz;
 	struct capture_usage usage;

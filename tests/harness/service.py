@@ -4,6 +4,7 @@ import contextlib
 import enum
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -148,6 +149,17 @@ def has_ended(pid):
         return status(pid)["State"].startswith("Z")
     except (FileNotFoundError, ProcessLookupError):
         return True
+
+
+def use_as_worker(machine, script):
+    """Makes the next daemon run these shell commands in its worker's place."""
+    for part in ("bin/profd", "libexec/profd/profd-opener"):
+        (machine.directory / part).parent.mkdir(parents=True)
+        shutil.copy(machine.prefix / part, machine.directory / part)
+    worker = machine.directory / "libexec/profd/profd-worker"
+    worker.write_text(f"#!/bin/sh\n{script}\n")
+    worker.chmod(0o755)
+    machine.env["PATH"] = f"{machine.directory}/bin:{machine.env['PATH']}"
 
 
 class Service:

@@ -11,7 +11,7 @@ import pytest
 
 from harness import Stream, wait_until
 from harness.service import (ACCESS, ADMIN_BOB, ALICE, BOB, ROOT, SANITIZED, TRUSTED_ALICE, Code,
-                             Service, Subject, User, children, status)
+                             Service, Subject, User, children, status, use_as_worker)
 
 # Asks the daemon one thing from wherever it is run, and prints the answer.
 ASK = """
@@ -218,16 +218,6 @@ def test_the_worker_is_confined(service, alices, user):
                 open(f"/proc/{helper}/mem", "rb")
         with ALICE.acting():
             open(f"/proc/{alices.pid}/maps", "rb").close()
-
-
-def use_as_worker(machine, script):
-    for part in ("bin/profd", "libexec/profd/profd-opener"):
-        (machine.directory / part).parent.mkdir(parents=True)
-        shutil.copy(machine.prefix / part, machine.directory / part)
-    worker = machine.directory / "libexec/profd/profd-worker"
-    worker.write_text(f"#!/bin/sh\n{script}\n")
-    worker.chmod(0o755)
-    machine.env["PATH"] = f"{machine.directory}/bin:{machine.env['PATH']}"
 
 
 def test_a_worker_cannot_be_traced_even_before_it_confines_itself(root, alices):

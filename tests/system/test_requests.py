@@ -11,7 +11,8 @@ import time
 import pytest
 
 from harness import wait_until
-from harness.service import ROOT, Client, Code, Service, Subject, children, has_ended, status
+from harness.service import (ROOT, Client, Code, Service, Subject, children, has_ended, status,
+                             use_as_worker)
 
 
 @pytest.fixture
@@ -190,6 +191,19 @@ def test_a_stuck_worker_holds_up_only_its_own_requests(service, subject):
     assert service.profile(ROOT, subject, "burn").samples(within="burn")
     os.kill(worker, signal.SIGKILL)
     assert "worker died" in waiting.receive()["error"]["message"]
+
+
+def test_samples_wait_for_a_worker_that_starts_late(root):
+    use_as_worker(root, f"read _ <gate; exec {root.prefix}/libexec/profd/profd-worker")
+    os.mkfifo(root.directory / "gate")
+    with Service(root) as service:
+        subject, client = Subject(root, ROOT), service.connect()
+        session = client.start(subject.pid, capture="perf")
+        subject.do("burn")
+        service.call("stop", session=session)
+        time.sleep(0.05)
+        (root.directory / "gate").write_text("\n")
+        assert client.read_to_end().samples()
 
 
 def test_helpers_and_clients_do_not_outlive_a_killed_broker(service, subject):
