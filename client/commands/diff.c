@@ -297,13 +297,10 @@ static int print_json(const struct comparison *comparison, FILE *out)
 
 static int print_html(const struct comparison *comparison, FILE *out)
 {
-	struct html_diff_side sides[DIFF_SIDES];
+	const char *titles[] = { comparison->files[DIFF_BEFORE].path,
+				 comparison->files[DIFF_AFTER].path };
 
-	for (size_t side = 0; side < DIFF_SIDES; side++)
-		sides[side] = (struct html_diff_side){ comparison->files[side].path,
-						       comparison->profiles[side],
-						       &comparison->diff->inputs[side].selection };
-	return html_write_diff(&sides[DIFF_BEFORE], &sides[DIFF_AFTER], out);
+	return html_write_diff(comparison->diff, titles, out);
 }
 
 static int print(const struct comparison *comparison, FILE *out)

@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 
+struct diff;
 struct profile;
 struct selection;
 
@@ -15,12 +16,5 @@ struct selection;
  */
 int html_write_report(const struct profile *profile, const struct selection *selection, FILE *out);
 
-struct html_diff_side {
-	const char *title; /* for people: the file's name */
-	const struct profile *profile;
-	const struct selection *selection;
-};
-
-/* The differential flame graph of the selected event. Functions are matched by name. */
-int html_write_diff(const struct html_diff_side *before, const struct html_diff_side *after,
-		    FILE *out);
+/* The differential flame graph of @diff, which must have its tree. @titles name its two sides. */
+int html_write_diff(const struct diff *diff, const char *const titles[2], FILE *out);

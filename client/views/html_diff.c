@@ -90,47 +90,39 @@ static json_t *describe_changes(const struct diff *diff, struct function_list *l
 	return json_incref(changes);
 }
 
-static json_t *describe_side(const struct html_diff_side *side, struct amount whole)
+static json_t *describe_side(const struct diff *diff, const char *const titles[2], size_t side)
 {
+	const struct profile *profile = diff->inputs[side].profile;
 	AUTO(quality_deinit) struct quality quality = { 0 };
 
-	if (quality_measure(side->profile, &quality))
+	if (quality_measure(profile, &quality))
 		return NULL;
-	return json_pack("{so sI sI sI sb}", "title", json_printable(side->title), "weight",
-			 (json_int_t)whole.weight, "samples", (json_int_t)whole.count, "lost",
+	return json_pack("{so sI sI sI sb}", "title", json_printable(titles[side]), "weight",
+			 (json_int_t)diff->whole[side].weight, "samples",
+			 (json_int_t)diff->whole[side].count, "lost",
 			 (json_int_t)quality.totals.lost_samples, "complete",
-			 summary_is_complete(&side->profile->summary));
+			 summary_is_complete(&profile->summary));
 }
 
-int html_write_diff(const struct html_diff_side *before, const struct html_diff_side *after,
-		    FILE *out)
+int html_write_diff(const struct diff *diff, const char *const titles[2], FILE *out)
 {
-	const struct diff_input inputs[DIFF_SIDES] = {
-		[DIFF_BEFORE] = { before->profile, *before->selection },
-		[DIFF_AFTER] = { after->profile, *after->selection },
-	};
 	AUTO(function_list_deinit) struct function_list list = { .entries = json_array() };
-	AUTO(diff_destroy_guard) struct diff *diff = NULL;
 	AUTO_BUFFER struct buffer numbers = { 0 };
-	int error = diff_create(inputs, true, &diff);
-
-	if (!error)
-		error = put_nodes(&numbers, diff, &list);
-	if (error)
-		return error;
-
+	const struct diff_input *after = &diff->inputs[DIFF_AFTER];
 	const struct profile_event *event =
-		&after->profile->events.items[selection_event(after->selection, after->profile)];
+		&after->profile->events.items[selection_event(&after->selection, after->profile)];
 	json_int_t changed_count = 0;
 
+	if (put_nodes(&numbers, diff, &list))
+		return -ENOMEM;
 	vector_for_each(function, &diff->functions)
 		changed_count += function->self.significant;
 	/* clang-format off */
 	json_t *description = json_pack("{so sb s[oo] so sO sI sI}",
 		"event", json_printable(profile_text(after->profile, event->name)),
 		"isTime", event_weighs_time(event),
-		"sides", describe_side(before, diff->whole[DIFF_BEFORE]),
-			describe_side(after, diff->whole[DIFF_AFTER]),
+		"sides", describe_side(diff, titles, DIFF_BEFORE),
+			describe_side(diff, titles, DIFF_AFTER),
 		"changes", describe_changes(diff, &list),
 		"functions", list.entries,
 		"changedCount", changed_count,

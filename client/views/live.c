@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "client/views/screen.h"
+#include "client/views/layout.h"
 
 #define UPDATE_INTERVAL_NS NS_PER_S
 /* Until there is something to show. */
@@ -18,7 +18,7 @@
 #define KEY_CONTROL(letter) ((letter)&0x1f)
 
 struct live_view {
-	struct screen screen;
+	struct layout layout;
 	struct browser browser;
 	bool stale; /* the numbers no longer answer what is asked */
 	bool dirty; /* the screen no longer shows the view */
@@ -38,11 +38,11 @@ int live_view_create(struct profile *profile, bool growing, struct live_view **r
 
 	if (!view || browser_init(&view->browser, profile))
 		return -ENOMEM;
-	int error = terminal_open(&view->screen.terminal);
+	int error = terminal_open(&view->layout.terminal);
 
 	if (error)
 		return error;
-	view->screen.growing = growing;
+	view->layout.growing = growing;
 	view->browser.recent_only = growing;
 	view->stale = true;
 	*ret = take_ptr(view);
@@ -53,9 +53,9 @@ void live_view_destroy(struct live_view *view)
 {
 	if (!view)
 		return;
-	terminal_close(&view->screen.terminal);
+	terminal_close(&view->layout.terminal);
 	browser_deinit(&view->browser);
-	free(view->screen.message);
+	free(view->layout.message);
 	free(view);
 }
 
@@ -67,8 +67,8 @@ void live_view_select(struct live_view *view, const struct selection *selection)
 
 void live_view_notify(struct live_view *view, const char *message)
 {
-	free(view->screen.message);
-	view->screen.message = message ? strdup(message) : NULL;
+	free(view->layout.message);
+	view->layout.message = message ? strdup(message) : NULL;
 	view->dirty = true;
 }
 
@@ -78,7 +78,7 @@ static uint64_t time_to_update_ns(const struct live_view *view)
 
 	if (view->stale)
 		return 0;
-	if (!view->screen.growing || view->screen.paused)
+	if (!view->layout.growing || view->layout.paused)
 		return UINT64_MAX;
 	return view->next_update_ns - MIN(now_ns, view->next_update_ns);
 }
@@ -93,7 +93,7 @@ int live_view_timeout_ms(const struct live_view *view)
 static int update(struct live_view *view)
 {
 	uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-	int error = browser_update(&view->browser, screen_load_steps());
+	int error = browser_update(&view->browser, layout_load_steps());
 	uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
 	bool young = view->browser.end_ns < UPDATE_INTERVAL_NS && !view->browser.totals.samples;
 	uint64_t interval_ns = young ? EAGER_INTERVAL_NS : UPDATE_INTERVAL_NS;
@@ -126,8 +126,8 @@ static bool move_cursor(struct live_view *view, int key)
 		{ 'k', -1 },
 		{ KEY_DOWN, 1 },
 		{ 'j', 1 },
-		{ KEY_PPAGE, -screen_table_rows() },
-		{ KEY_NPAGE, screen_table_rows() },
+		{ KEY_PPAGE, -layout_table_rows() },
+		{ KEY_NPAGE, layout_table_rows() },
 		{ KEY_HOME, -all },
 		{ KEY_END, all },
 	};
@@ -147,12 +147,12 @@ static void edit_search(struct live_view *view, int key)
 	size_t size = strlen(step->search);
 
 	if (is_enter(key) || (key > UCHAR_MAX && !is_backspace(key))) {
-		view->screen.mode = SCREEN_TABLE;
+		view->layout.mode = LAYOUT_TABLE;
 		move_cursor(view, key);
 		return;
 	}
 	if (key == KEY_ESCAPE) {
-		view->screen.mode = SCREEN_TABLE;
+		view->layout.mode = LAYOUT_TABLE;
 		size = 0;
 	} else if (is_backspace(key)) {
 		/* A character's continuation bytes go with it. */
@@ -174,9 +174,9 @@ static enum live_action press_session_key(struct live_view *view, int key)
 	switch (key) {
 	case 'p':
 	case ' ':
-		view->screen.paused = !view->screen.paused;
-		browser->frozen_ns = view->screen.paused ? browser->end_ns + 1 : 0;
-		return view->screen.paused ? LIVE_PAUSE : LIVE_RESUME;
+		view->layout.paused = !view->layout.paused;
+		browser->frozen_ns = view->layout.paused ? browser->end_ns + 1 : 0;
+		return view->layout.paused ? LIVE_PAUSE : LIVE_RESUME;
 	case 'r':
 		browser->totals = (struct profd_end){ 0 };
 		return LIVE_RESET;
@@ -216,9 +216,9 @@ static int press_table_key(struct live_view *view, int key)
 	} else if (key == 't') {
 		browser->by_total = !browser->by_total;
 	} else if (key == '/') {
-		view->screen.mode = SCREEN_SEARCH;
+		view->layout.mode = LAYOUT_SEARCH;
 		*search = '\0';
-	} else if (view->screen.growing) {
+	} else if (view->layout.growing) {
 		return press_session_key(view, key);
 	}
 	return LIVE_NOTHING;
@@ -233,12 +233,12 @@ static int press(struct live_view *view, int key)
 		return LIVE_NOTHING;
 	}
 	live_view_notify(view, NULL);
-	if (view->screen.mode == SCREEN_SEARCH) {
+	if (view->layout.mode == LAYOUT_SEARCH) {
 		edit_search(view, key);
-	} else if (view->screen.mode == SCREEN_HELP) {
-		view->screen.mode = SCREEN_TABLE;
+	} else if (view->layout.mode == LAYOUT_HELP) {
+		view->layout.mode = LAYOUT_TABLE;
 	} else if (key == '?') {
-		view->screen.mode = SCREEN_HELP;
+		view->layout.mode = LAYOUT_HELP;
 	} else if (key == 'q') {
 		return LIVE_QUIT;
 	} else if (!move_cursor(view, key)) {
@@ -266,7 +266,7 @@ int live_view_step(struct live_view *view)
 	if (!time_to_update_ns(view))
 		result = update(view);
 	if (view->dirty && !result)
-		screen_draw(&view->screen, &view->browser);
+		layout_draw(&view->layout, &view->browser);
 	view->dirty = false;
 	return result;
 }

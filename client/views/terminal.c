@@ -1,7 +1,6 @@
 #include "client/views/terminal.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <term.h>
 #include <wchar.h>
 
@@ -81,6 +80,8 @@ int terminal_open(struct terminal *terminal)
 	/* First, or ncurses would take SIGINT and SIGTERM and turn them into an exit status of 1.
 	 */
 	replace_handlers(SIG_DFL, restore_and_die);
+	sigaction(SIGTSTP, NULL, &terminal->on_stop);
+	sigaction(SIGWINCH, NULL, &terminal->on_resize);
 	terminal->screen = newterm(NULL, stdout, stdin);
 	if (!terminal->screen) {
 		replace_handlers(restore_and_die, SIG_DFL);
@@ -104,8 +105,10 @@ void terminal_close(struct terminal *terminal)
 		return;
 	endwin();
 	replace_handlers(restore_and_die, SIG_DFL);
-	/* delscreen() would leave ncurses' handler for Ctrl-Z without a screen. */
-	terminal->screen = NULL;
+	/* Left in place, ncurses' handler would take the terminal again after a Ctrl-Z. */
+	sigaction(SIGTSTP, &terminal->on_stop, NULL);
+	sigaction(SIGWINCH, &terminal->on_resize, NULL);
+	delscreen(take_ptr(terminal->screen));
 }
 
 bool terminal_has_gone(void)

@@ -6,6 +6,7 @@
 
 #define NCURSES_WIDECHAR 1
 #include <curses.h>
+#include <signal.h>
 
 enum style {
 	STYLE_PLAIN,
@@ -21,6 +22,8 @@ enum style {
 
 struct terminal {
 	SCREEN *screen;
+	struct sigaction on_stop; /* as they were before ncurses took them */
+	struct sigaction on_resize;
 	bool unicode;
 	attr_t styles[STYLE_COUNT];
 };

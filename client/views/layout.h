@@ -4,23 +4,23 @@
 #include "client/views/browser.h"
 #include "client/views/terminal.h"
 
-enum screen_mode {
-	SCREEN_TABLE,
-	SCREEN_SEARCH, /* the table, while a search is typed */
-	SCREEN_HELP,
+enum layout_mode {
+	LAYOUT_TABLE,
+	LAYOUT_SEARCH, /* the table, while a search is typed */
+	LAYOUT_HELP,
 };
 
-struct screen {
+struct layout {
 	struct terminal terminal;
-	enum screen_mode mode;
+	enum layout_mode mode;
 	bool growing;
 	bool paused;
 	char *message; /* shown in place of the keys, unless NULL */
 };
 
 /* How many entries fit, and how many steps of load. Each is at least 1. */
-int screen_table_rows(void);
-size_t screen_load_steps(void);
+int layout_table_rows(void);
+size_t layout_load_steps(void);
 
 /* Also scrolls @browser, to keep its cursor in sight. */
-void screen_draw(const struct screen *screen, struct browser *browser);
+void layout_draw(const struct layout *layout, struct browser *browser);

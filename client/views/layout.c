@@ -1,4 +1,4 @@
-#include "client/views/screen.h"
+#include "client/views/layout.h"
 
 #include "client/profile/names.h"
 
@@ -25,9 +25,9 @@ struct pen {
 	int x;
 };
 
-static struct pen pen_at(const struct screen *screen, int y)
+static struct pen pen_at(const struct layout *layout, int y)
 {
-	return (struct pen){ &screen->terminal, y, 1 };
+	return (struct pen){ &layout->terminal, y, 1 };
 }
 
 static void pen_put(struct pen *pen, enum style style, const char *text)
@@ -57,29 +57,29 @@ static void pen_cell(struct pen *pen, enum style style, const char *text, int wi
 	pen_put(pen, style, buffer_string(&cell));
 }
 
-int screen_table_rows(void)
+int layout_table_rows(void)
 {
 	return MAX(LINES - ROW_ENTRIES - 1, 1);
 }
 
-size_t screen_load_steps(void)
+size_t layout_load_steps(void)
 {
 	return (size_t)MAX(COLS - LOAD_LABEL_WIDTH - 2, 1);
 }
 
-static void draw_title(const struct screen *screen, const struct browser *browser)
+static void draw_title(const struct layout *layout, const struct browser *browser)
 {
 	const struct summary *summary = &browser->profile->summary;
 	struct quantity length =
 		format_duration(browser->end_ns - MIN(summary->start_ns, browser->end_ns));
-	struct pen pen = pen_at(screen, ROW_TITLE);
+	struct pen pen = pen_at(layout, ROW_TITLE);
 	const char *state = "cut short";
 	enum style style = STYLE_ALARM;
 
-	if (screen->paused) {
+	if (layout->paused) {
 		state = "paused";
 		style = STYLE_WARM;
-	} else if (summary_is_complete(summary) || (screen->growing && !summary->ended)) {
+	} else if (summary_is_complete(summary) || (layout->growing && !summary->ended)) {
 		state = summary->ended ? "complete" : "live";
 		style = STYLE_GOOD;
 	}
@@ -89,11 +89,11 @@ static void draw_title(const struct screen *screen, const struct browser *browse
 	pen_put(&pen, style, state);
 }
 
-static void draw_quality(const struct screen *screen, const struct browser *browser)
+static void draw_quality(const struct layout *layout, const struct browser *browser)
 {
 	const struct profd_end *totals = &browser->totals;
 	size_t notices = browser->profile->summary.notices.count;
-	struct pen pen = pen_at(screen, ROW_QUALITY);
+	struct pen pen = pen_at(layout, ROW_QUALITY);
 
 	pen_printf(&pen, STYLE_FAINT, "%s samples · ", format_count(totals->samples).text);
 	if (totals->samples)
@@ -106,11 +106,11 @@ static void draw_quality(const struct screen *screen, const struct browser *brow
 		pen_printf(&pen, STYLE_WARM, " · %zu to note (?)", notices);
 }
 
-static void draw_load(const struct screen *screen, const struct browser *browser)
+static void draw_load(const struct layout *layout, const struct browser *browser)
 {
 	static const char *const bars[] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
-	struct pen upper = pen_at(screen, ROW_LOAD);
-	struct pen lower = pen_at(screen, ROW_LOAD_BOTTOM);
+	struct pen upper = pen_at(layout, ROW_LOAD);
+	struct pen lower = pen_at(layout, ROW_LOAD_BOTTOM);
 	uint64_t peak = 0;
 
 	vector_for_each(weight, &browser->load)
@@ -136,9 +136,9 @@ static void draw_load(const struct screen *screen, const struct browser *browser
 		pen_printf(&lower, STYLE_PLAIN, " %.1f G/s", rate);
 }
 
-static void draw_tabs(const struct screen *screen, const struct browser *browser)
+static void draw_tabs(const struct layout *layout, const struct browser *browser)
 {
-	struct pen pen = pen_at(screen, ROW_TABS);
+	struct pen pen = pen_at(layout, ROW_TABS);
 
 	for (int listing = 0; listing < LISTING_COUNT; listing++) {
 		bool chosen = listing == (int)browser_step(browser)->listing;
@@ -154,11 +154,11 @@ static struct quantity format_selected(const struct browser *browser)
 	return format_weight(browser->selected.weight, event_weighs_time(browser_event(browser)));
 }
 
-static void draw_trail(const struct screen *screen, const struct browser *browser)
+static void draw_trail(const struct layout *layout, const struct browser *browser)
 {
 	const struct profile_event *event = browser_event(browser);
 	AUTO_BUFFER struct buffer trail = { 0 };
-	struct pen pen = pen_at(screen, ROW_TRAIL);
+	struct pen pen = pen_at(layout, ROW_TRAIL);
 
 	if (!event->name)
 		return;
@@ -199,11 +199,11 @@ static struct columns choose_columns(const struct browser *browser)
 	return columns;
 }
 
-static void draw_headings(const struct screen *screen, const struct browser *browser,
+static void draw_headings(const struct layout *layout, const struct browser *browser,
 			  const struct columns *columns)
 {
 	const struct step *step = browser_step(browser);
-	struct pen pen = pen_at(screen, ROW_HEADINGS);
+	struct pen pen = pen_at(layout, ROW_HEADINGS);
 
 	if (columns->self)
 		pen_printf(&pen, columns->weight_is_total ? STYLE_FAINT : STYLE_STRONG, "%*s",
@@ -252,40 +252,40 @@ static void draw_entry(struct pen pen, const struct browser *browser, const stru
 	}
 }
 
-static const char *explain_emptiness(const struct screen *screen, const struct browser *browser)
+static const char *explain_emptiness(const struct layout *layout, const struct browser *browser)
 {
 	if (browser->selected.weight)
 		return "Nothing calls it: it is the outermost frame.";
 	if (browser->trail.count > 1)
 		return "No samples here. Left goes back.";
 	if (!browser->totals.samples)
-		return screen->growing ? "No samples yet." : "The recording has no samples.";
+		return layout->growing ? "No samples yet." : "The recording has no samples.";
 	if (browser->recent_only)
 		return "No recent samples of this event. w shows all, and e the next event.";
 	return "No samples of this event. e shows the next one.";
 }
 
-static void draw_entries(const struct screen *screen, struct browser *browser)
+static void draw_entries(const struct layout *layout, struct browser *browser)
 {
 	struct columns columns = choose_columns(browser);
 	struct step *step = browser_step(browser);
-	size_t rows = (size_t)screen_table_rows();
+	size_t rows = (size_t)layout_table_rows();
 	size_t count = browser->entries.count;
 
 	step->first_visible = MIN(step->first_visible, MIN(step->cursor, count - MIN(rows, count)));
 	if (step->cursor >= step->first_visible + rows)
 		step->first_visible = step->cursor - rows + 1;
 
-	draw_headings(screen, browser, &columns);
+	draw_headings(layout, browser, &columns);
 	for (size_t row = 0; row < MIN(rows, count); row++)
-		draw_entry(pen_at(screen, ROW_ENTRIES + (int)row), browser, &columns,
+		draw_entry(pen_at(layout, ROW_ENTRIES + (int)row), browser, &columns,
 			   &browser->entries.items[step->first_visible + row]);
 	if (!count)
-		terminal_put(&screen->terminal, ROW_ENTRIES + 1, 3, COLS, STYLE_PLAIN,
-			     explain_emptiness(screen, browser));
+		terminal_put(&layout->terminal, ROW_ENTRIES + 1, 3, COLS, STYLE_PLAIN,
+			     explain_emptiness(layout, browser));
 }
 
-static void draw_help(const struct screen *screen, const struct browser *browser)
+static void draw_help(const struct layout *layout, const struct browser *browser)
 {
 	static const struct {
 		const char *keys, *meaning;
@@ -306,9 +306,9 @@ static void draw_help(const struct screen *screen, const struct browser *browser
 	int y = ROW_LOAD + 1;
 
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
-		if (lines[i].needs_growth && !screen->growing)
+		if (lines[i].needs_growth && !layout->growing)
 			continue;
-		struct pen pen = pen_at(screen, y++);
+		struct pen pen = pen_at(layout, y++);
 
 		pen_printf(&pen, STYLE_ACCENT, "%12s  ", lines[i].keys);
 		pen_put(&pen, STYLE_PLAIN, lines[i].meaning);
@@ -324,13 +324,13 @@ static void draw_help(const struct screen *screen, const struct browser *browser
 
 			size = space ? (size_t)(space - rest) + 1 : size;
 			snprintf(line, sizeof(line), "%.*s", (int)size, rest);
-			terminal_put(&screen->terminal, y++, 1, COLS, STYLE_WARM, line);
+			terminal_put(&layout->terminal, y++, 1, COLS, STYLE_WARM, line);
 			rest += size;
 		}
 	}
 }
 
-static void draw_footer(const struct screen *screen, const struct browser *browser)
+static void draw_footer(const struct layout *layout, const struct browser *browser)
 {
 	const struct {
 		const char *key, *meaning;
@@ -343,21 +343,21 @@ static void draw_footer(const struct screen *screen, const struct browser *brows
 		{ "c", "callers", true },
 		{ "/", "search", true },
 		{ "e", "event", browser->profile->events.count > 2 },
-		{ "p", screen->paused ? "resume" : "pause", screen->growing },
-		{ "s", "save", screen->growing },
-		{ "r", "reset", screen->growing },
+		{ "p", layout->paused ? "resume" : "pause", layout->growing },
+		{ "s", "save", layout->growing },
+		{ "r", "reset", layout->growing },
 	};
-	struct pen pen = pen_at(screen, LINES - 1);
+	struct pen pen = pen_at(layout, LINES - 1);
 
 	move(pen.y, 0);
 	clrtoeol();
-	if (screen->mode == SCREEN_SEARCH) {
+	if (layout->mode == LAYOUT_SEARCH) {
 		pen_printf(&pen, STYLE_PLAIN, "/%s", browser_step(browser)->search);
 		pen_put(&pen, STYLE_INVERSE, " ");
-	} else if (screen->mode == SCREEN_HELP) {
+	} else if (layout->mode == LAYOUT_HELP) {
 		pen_put(&pen, STYLE_FAINT, "Any key returns.");
-	} else if (screen->message) {
-		pen_cell(&pen, STYLE_WARM, screen->message, COLS - 2);
+	} else if (layout->message) {
+		pen_cell(&pen, STYLE_WARM, layout->message, COLS - 2);
 	} else {
 		for (size_t i = 0; i < ARRAY_SIZE(hints); i++) {
 			int width = (int)(strlen(hints[i].key) + 1 + strlen(hints[i].meaning));
@@ -370,19 +370,19 @@ static void draw_footer(const struct screen *screen, const struct browser *brows
 	}
 }
 
-void screen_draw(const struct screen *screen, struct browser *browser)
+void layout_draw(const struct layout *layout, struct browser *browser)
 {
 	erase();
-	draw_title(screen, browser);
-	draw_quality(screen, browser);
-	if (screen->mode == SCREEN_HELP) {
-		draw_help(screen, browser);
+	draw_title(layout, browser);
+	draw_quality(layout, browser);
+	if (layout->mode == LAYOUT_HELP) {
+		draw_help(layout, browser);
 	} else {
-		draw_load(screen, browser);
-		draw_tabs(screen, browser);
-		draw_trail(screen, browser);
-		draw_entries(screen, browser);
+		draw_load(layout, browser);
+		draw_tabs(layout, browser);
+		draw_trail(layout, browser);
+		draw_entries(layout, browser);
 	}
-	draw_footer(screen, browser);
+	draw_footer(layout, browser);
 	refresh();
 }
