@@ -18,6 +18,7 @@
 #define DUMP_MAGIC 0x4a695444
 #define DUMP_HEADER_BYTES 40
 #define DUMP_RECORD_HEADER_BYTES 16
+#define DUMP_ALIGNMENT 8
 #define DUMP_FLAG_ARCH_TIMESTAMP 1
 
 /* V8 signs the header's padding, and shifts line addresses by the ELF header that perf adds. */
@@ -140,10 +141,8 @@ static int parse_debug_info(struct jit_symbols *symbols, struct cursor record)
 
 		const char *name = cursor_string(&record);
 
-		if (record.failed) {
-			symbols->lines.count = 0;
+		if (record.failed)
 			break;
-		}
 		if (strcmp(name, "\xff") != 0) { /* which repeats the previous name */
 			if (interner_add(&symbols->files, name, strlen(name), &id) < 0)
 				return -ENOMEM;
@@ -153,6 +152,10 @@ static int parse_debug_info(struct jit_symbols *symbols, struct cursor record)
 				(struct jit_line){ address - symbols->lines_address, line, file }))
 			return -ENOMEM;
 	}
+	/* Node.js 20 writes freed memory for file names, whose NULs throw the entries out of step.
+	 */
+	if (record.failed || cursor_left(&record) >= DUMP_ALIGNMENT)
+		symbols->lines.count = 0;
 	return sort_by_address(&symbols->lines);
 }
 
@@ -268,6 +271,9 @@ static void start_again(struct jit_symbols *symbols)
 /* Lines have no times, but came after the previous refresh and by the file's last change. */
 static struct jit_moment time_of_writing(const struct jit_symbols *symbols, uint64_t now_ns)
 {
+	if (!now_ns)
+		return (struct jit_moment){ 0, UINT64_MAX };
+
 	uint64_t real_ns = clock_read_ns(CLOCK_REALTIME);
 	uint64_t changed_ns = symbols->modified_ns + FILE_TIME_SLACK_NS;
 	uint64_t age_ns = real_ns > changed_ns ? real_ns - changed_ns : 0;

@@ -26,7 +26,10 @@ struct jit_symbols;
 int jit_symbols_create(enum jit_format format, int fd, struct jit_symbols **ret);
 void jit_symbols_destroy(struct jit_symbols *symbols);
 
-/* Reads what was written since last time. Returns 1 if names changed, 0 if not, or an errno. */
+/*
+ * Reads what was written since last time. Returns 1 if names changed, 0 if not, or an errno.
+ * @now_ns is 0 if the process is long over: nothing then says when a perf map reused an address.
+ */
 int jit_symbols_refresh(struct jit_symbols *symbols, uint64_t now_ns);
 
 /* Lets go of functions that were replaced before @time_ns; no earlier time will be asked for. */

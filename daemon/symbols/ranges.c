@@ -29,36 +29,53 @@ static void sort_by_digit(const char *from, char *to, size_t count, size_t item_
 	}
 }
 
-/* A radix sort: one binary's addresses differ in about three bytes. */
-int sort_items_by_address(void *items, size_t count, size_t item_size)
+/* A radix sort, from @items into @sorted: one binary's addresses differ in about three bytes. */
+static void sort_into(char *items, char *sorted, size_t count, size_t item_size)
 {
 	uint64_t varying_bits = 0;
-	bool sorted = true;
-
-	for (size_t i = 1; i < count; i++) {
-		uint64_t previous = address_of(items, i - 1, item_size);
-
-		varying_bits |= previous ^ address_of(items, i, item_size);
-		sorted &= previous <= address_of(items, i, item_size);
-	}
-	if (sorted)
-		return 0;
-
-	AUTO_FREE char *spare = malloc(count * item_size);
-	if (!spare)
-		return -ENOMEM;
-
 	char *from = items;
+
+	for (size_t i = 1; i < count; i++)
+		varying_bits |= address_of(items, 0, item_size) ^ address_of(items, i, item_size);
 	for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
-		char *to = from == spare ? items : spare;
+		char *to = from == items ? sorted : items;
 
 		if ((varying_bits >> shift) % DIGIT_VALUES) {
 			sort_by_digit(from, to, count, item_size, shift);
 			from = to;
 		}
 	}
-	if (from == spare)
-		memcpy(items, spare, count * item_size);
+	if (from == items)
+		memcpy(sorted, items, count * item_size);
+}
+
+/* Many tables, such as kallsyms, are in order but for a tail. Only that is sorted, and merged in.
+ */
+int sort_items_by_address(void *items, size_t count, size_t item_size)
+{
+	char *bytes = items;
+	size_t head = 1;
+
+	while (head < count &&
+	       address_of(items, head - 1, item_size) <= address_of(items, head, item_size))
+		head++;
+	if (head >= count)
+		return 0;
+
+	size_t tail = count - head;
+	AUTO_FREE char *sorted = malloc(tail * item_size);
+	if (!sorted)
+		return -ENOMEM;
+
+	sort_into(bytes + head * item_size, sorted, tail, item_size);
+	while (tail) {
+		bool from_head = head && address_of(items, head - 1, item_size) >
+						 address_of(sorted, tail - 1, item_size);
+		const char *last =
+			from_head ? bytes + --head * item_size : sorted + --tail * item_size;
+
+		memcpy(bytes + (head + tail) * item_size, last, item_size);
+	}
 	return 0;
 }
 

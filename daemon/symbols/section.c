@@ -7,8 +7,7 @@
 
 #include "common/macros.h"
 
-#define PIECE_BYTES (16 * KIB)
-#define LARGEST_PAGE_BYTES (64 * KIB)
+#define PIECE_BYTES (4 * KIB) /* a divisor of every page size */
 #define MAX_INFLATED_BYTES (4096 * MIB)
 #define MAX_COMPRESSION_RATIO 1032 /* the most that deflate can reach */
 #define COMPRESSION_ZSTD 2         /* ELFCOMPRESS_ZSTD, which older headers lack */
@@ -173,8 +172,9 @@ void section_detach(struct section *section)
 
 void section_release(struct section *section, uint64_t offset, uint64_t size)
 {
-	uint64_t start = roundup(offset, LARGEST_PAGE_BYTES);
-	uint64_t end = (offset + size) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
+	uint64_t page_size = (uint64_t)getpagesize();
+	uint64_t start = roundup(offset, page_size);
+	uint64_t end = (offset + size) / page_size * page_size;
 
 	if (!section->loaded || start >= end || end > section->size)
 		return;

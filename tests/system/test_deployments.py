@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from harness import Stream
-from harness.symbols import (BURN_MS, CHAIN, assert_chain, build, build_id, separate_debug_file)
+from harness.captures import Capture
+from harness.symbols import BURN_MS, CHAIN, assert_chain, build, build_id, separate_debug_file
 
 FROM_MAIN = ["main", *CHAIN]
 
@@ -21,17 +21,11 @@ def start_waiting(machine, *command):
 
 def attach_and_release(machine, process, meanwhile=lambda: None):
     """Attaches to a waiting workload, lets it run to its end, and returns the events."""
-    profctl = machine.start("profctl", "attach", process.pid, "--format", "json",
-                            stdout=subprocess.PIPE, text=True)
-    head = ""
-    while '"ThreadStart"' not in (line := profctl.stdout.readline()):
-        assert line
-        head += line
+    capture = Capture(machine, "attach", process.pid, "-o", "attach.profd", errors="replace")
     meanwhile()
     process.stdin.close()
-    stream = Stream(head + line + profctl.stdout.read())
-    assert profctl.wait() == 0
-    return stream
+    capture.finish()
+    return machine.read("attach.profd")
 
 
 def change_file(machine, path, change, *flags):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, Stream, wait_until
-from harness.symbols import (BURN_MS, CHAIN, WORKLOADS, assert_chain, assert_lines, build_go,
-                             marked_line)
+from harness import BUILD
+from harness.captures import Capture
+from harness.symbols import BURN_MS, CHAIN, WORKLOADS, assert_chain, assert_lines, build, build_go
 
 NEWEST_GO = BUILD / "conda/symbols/bin/go"
 GO_CHAIN = ["runtime.goexit", "runtime.main", "main.main", *(f"main.{name}" for name in CHAIN)]
@@ -56,6 +56,15 @@ def test_rust(machine, flags, spin):
             "chain::main", "chain::outer", "chain::leaf", spin]
 
 
+def test_a_perf_map_in_a_container_follows_a_reused_address(root):
+    build(root, source="generated.c")
+    stream = root.record("run", "--", "unshare", "--mount", "--pid", "--fork", "sh", "-c",
+                         "mount -t tmpfs none /tmp && exec ./program 500")
+    seen = {(sample.thread, sample.names[-1]) for sample in stream.samples()
+            if sample.frames and sample.frames[-1].binary == "[jit]" and sample.names[-1]}
+    assert seen == {("first", "first"), ("second", "second"), ("third", "third")}
+
+
 def profile_node(machine, *flags):
     stream = machine.record("run", "--", "node", "--no-turbo-inlining", *flags,
                             WORKLOADS / "chain.js", 4 * BURN_MS)
@@ -88,15 +97,12 @@ def test_node_functions_are_named(root, flag):
     exact = [sample for sample in samples if sample.end == "root"
              and javascript_names(sample) == ["", "outer", "leaf", "spin"]]
     assert len(exact) >= 0.99 * len(samples)
-    if flag == "--perf-prof":
-        lines = [(sample.frames[-1].file, sample.frames[-1].line) for sample in samples]
-        hot = (str(WORKLOADS / "chain.js"), marked_line("chain.js", "spin"))
-        assert lines.count(hot) >= 0.9 * len(lines)
+    assert {sample.frames[-1].file for sample in samples} <= {None, str(WORKLOADS / "chain.js")}
 
 
 @contextlib.contextmanager
 def java(machine, *flags):
-    machine.run("javac", "-d", ".", WORKLOADS / "Chain.java")
+    machine.run("javac", "-J-XX:TieredStopAtLevel=1", "-d", ".", WORKLOADS / "Chain.java")
     process = machine.start("java", "-XX:-Inline", "-Xbatch", *flags, "Chain", text=True, bufsize=1,
                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert process.stdout.readline() == "ready\n"
@@ -110,31 +116,24 @@ def java(machine, *flags):
 
 def profile_java(machine, process, write_map):
     """The map is written after the samples were taken, as people do it."""
-    output = machine.directory / "events.json"
-    with output.open("w") as file:
-        profctl = machine.start("profctl", "attach", process.pid, "--format", "json", stdout=file,
-                                stderr=subprocess.PIPE, text=True)
-    wait_until(lambda: '"ThreadStart"' in output.read_text())
+    capture = Capture(machine, "attach", process.pid, "-o", "java.profd")
     process.stdin.write("\n")
     assert process.stdout.readline() == "ready\n"
     if write_map:
         machine.run("jcmd", process.pid, "Compiler.perfmap")
-    profctl.send_signal(signal.SIGINT)
-    _, messages = profctl.communicate()
-    return Stream(output.read_text()), messages
+    return capture.finish(signal.SIGINT).stderr, machine.read("java.profd")
 
 
 @pytest.mark.slow
 def test_the_jvm_with_frame_pointers_and_a_perf_map(root):
     with java(root, "-XX:+PreserveFramePointer") as process:
-        stream, _ = profile_java(root, process, write_map=True)
+        _, stream = profile_java(root, process, write_map=True)
     assert_chain(stream, ["void Chain.outer(int)", "int Chain.leaf(int)", "int Chain.spin(int, int)"])
 
 
 @pytest.mark.slow
 def test_a_jvm_without_a_map_gets_the_command_to_run(root):
     with java(root) as process:
-        stream, messages = profile_java(root, process, write_map=False)
-    notices = messages + " ".join(event["message"] for event in stream.of_type("Error"))
+        notices, stream = profile_java(root, process, write_map=False)
     assert f"jcmd {process.pid} Compiler.perfmap" in notices
     assert stream.whole_share() > 0.99 or "-XX:+PreserveFramePointer" in notices

@@ -130,6 +130,17 @@ static void a_dump_gives_lines_and_follows_moves(void **state)
 	assert_int_equal(found.line, 42);
 }
 
+static void lines_that_do_not_fill_their_record_are_dropped(void **state)
+{
+	AUTO(runtime_stop) struct runtime runtime = start_dump();
+	struct jit_function found;
+
+	write_record(&runtime, 2, 90, (uint64_t[]){ 0x1000, 1, 0x1000, 42, 'x', 7 }, 6, "a.js");
+	write_load(&runtime, 100, 0x1000, 0x10, "named");
+	assert_true(jit_symbols_find(runtime.symbols, 0x1008, 100, &found));
+	assert_null(found.file);
+}
+
 static void a_dump_matches_a_replay_of_its_loads(void **state)
 {
 	enum {
@@ -181,5 +192,6 @@ UNIT_MAIN(cmocka_unit_test(a_map_is_read_as_it_grows),
 	  cmocka_unit_test(a_reused_address_has_no_name_while_it_is_in_doubt),
 	  cmocka_unit_test(a_map_that_is_written_anew_is_read_again),
 	  cmocka_unit_test(a_dump_gives_lines_and_follows_moves),
+	  cmocka_unit_test(lines_that_do_not_fill_their_record_are_dropped),
 	  cmocka_unit_test(a_dump_matches_a_replay_of_its_loads),
 	  cmocka_unit_test(a_damaged_dump_keeps_only_its_earlier_names))

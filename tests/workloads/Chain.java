@@ -26,7 +26,7 @@ public class Chain {
             if (System.in.read() < 0) {
                 return;
             }
-            for (int i = 0; i < 100; i++) {
+            for (int i = 0; i < 40; i++) {
                 outer(4000000);
             }
         } while (true);

@@ -2,7 +2,7 @@
 'use strict';
 
 function spin(seed) {
-  for (let i = 0; i < 200000; i++) seed = (seed * 31 + i) | 0; // line: spin
+  for (let i = 0; i < 200000; i++) seed = (seed * 31 + i) | 0;
   return seed;
 }
 
