@@ -7,6 +7,7 @@
 void cells_deinit(struct cells *cells)
 {
 	vector_deinit(&cells->list);
+	map_deinit(&cells->chains);
 	vector_deinit(&cells->members);
 }
 
@@ -49,7 +50,9 @@ static int find_cell(struct collector *collector, const struct profile_sample *s
 	if (found && first->context != context)
 		found = (uint32_t)map_get(&collector->others, key_mix(context, stack));
 	if (!found) {
-		if (vector_push(&cells->list, fresh))
+		fresh.previous = (uint32_t)map_get(&cells->chains, context);
+		if (vector_push(&cells->list, fresh) ||
+		    map_set(&cells->chains, context, cells->list.count))
 			return -ENOMEM;
 		found = (uint32_t)cells->list.count;
 		if (!first->cell)

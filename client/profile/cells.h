@@ -9,8 +9,9 @@
 struct cell {
 	uint32_t sample; /* the index of its first */
 	uint32_t stack;
-	uint32_t column; /* the index of its event among those asked for */
-	uint32_t note;   /* for the caller */
+	uint32_t column;   /* the index of its event among those asked for */
+	uint32_t note;     /* for the caller */
+	uint32_t previous; /* in its chain, plus 1 */
 	struct amount amount;
 };
 
@@ -29,6 +30,7 @@ struct cells {
 	bool list_members;   /* of the first event */
 
 	VECTOR(struct cell) list;
+	struct map chains; /* of cells that differ only in their stacks: the last of each, plus 1 */
 	VECTOR(struct cell_member) members;
 };
 

@@ -8,8 +8,8 @@
 #define WIDEST_PADDING 56
 
 /* What the first column of names keeps before others are left out, and what the later ones keep. */
-#define ROOMY_NAMES 32
-#define NARROWEST_NAMES 14
+#define ROOMY_NAMES 44
+#define NARROWEST_NAMES 16
 
 void grid_deinit(struct grid *grid)
 {

@@ -152,12 +152,11 @@ static void put_source(struct buffer *out, const struct profile *profile, const 
 			buffer_printf(out, ":%" PRIu32, frame->line);
 		return;
 	}
-	buffer_put_text(out, "[no lines for ");
 	if (group->dimension == DIMENSION_LINE)
 		put_function(out, profile, group->item, brief);
 	else
 		buffer_put_text(out, binary_name(profile, group->item));
-	buffer_put_u8(out, ']');
+	buffer_put_text(out, " (no lines)");
 }
 
 static void put_name(struct buffer *out, const struct profile *profile, const struct group *group,

@@ -59,6 +59,14 @@ static const char *closing_bracket(const char *open, const char *end)
 	return NULL;
 }
 
+/* Go and interpreters put brackets after a dot or a space, around things worth reading. */
+static bool opens_arguments(const char *start, const char *at)
+{
+	if ((*at != '<' && *at != '(') || at == start || at[-1] == '.')
+		return false;
+	return at[-1] != ' ' || (at - 1 > start && at[-2] == '<');
+}
+
 static void put_collapsed(struct buffer *out, const char *start, const char *end)
 {
 	static const char anonymous[] = "(anonymous namespace)::";
@@ -75,8 +83,7 @@ static void put_collapsed(struct buffer *out, const char *start, const char *end
 			continue;
 		}
 
-		/* Interpreters put brackets after a space or a dot, around things worth reading. */
-		if ((*at == '<' || *at == '(') && at > start && !strchr(" .", at[-1])) {
+		if (opens_arguments(start, at)) {
 			const char *close = closing_bracket(at, end);
 
 			length = (size_t)((close ? close + 1 : end) - at);

@@ -184,10 +184,10 @@ int query_print(FILE *out, const struct profile *profile, const struct query *qu
 		return r;
 	fputs(before, out);
 	table_print_heading(out, profile, table);
-	if (query->shape == QUERY_CALLERS || query->shape == QUERY_CALLEES)
-		fputs(query->shape == QUERY_CALLERS ? "Each function is called by those below it.\n"
-						    : "Each function calls those below it.\n",
-		      out);
+	if (query->shape != QUERY_GROUPS)
+		fprintf(out, "Below each row are its %s%s\n",
+			query_goes_outwards(query) ? "callers" : "callees",
+			query->threshold > 0 ? "; those under the threshold are its rest." : ".");
 	r = table_print(out, profile, query, table);
 	fputs(after, out);
 	return r;

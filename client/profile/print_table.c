@@ -12,6 +12,7 @@
 enum field {
 	FIELD_SELF_SHARE,
 	FIELD_TOTAL_SHARE,
+	FIELD_FOLDED_SHARE,
 	FIELD_SHARE, /* this and the next two are of what the rows are sorted by */
 	FIELD_WEIGHT,
 	FIELD_COUNT,
@@ -75,6 +76,19 @@ static enum dimension last_dimension(const struct query *query)
 							       : query_tree_dimension(query);
 }
 
+/* Nearly every row of a call tree has some small children; a line for each would bury the tree. */
+static bool is_shown_in_parent(const struct printer *printer, const struct row *row)
+{
+	return printer->query->shape != QUERY_GROUPS && row->folded && row->depth > 1;
+}
+
+static const struct row *folded_child(const struct row *row)
+{
+	const struct row *last = row->child_count ? &row->children[row->child_count - 1] : NULL;
+
+	return last && last->folded ? last : NULL;
+}
+
 static void add_share_columns(struct printer *printer)
 {
 	const struct query *query = printer->query;
@@ -90,6 +104,12 @@ static void add_share_columns(struct printer *printer)
 		add_column(printer, "Total", FIELD_TOTAL_SHARE, 0, 1);
 	} else {
 		add_column(printer, "Share", FIELD_SHARE, 0, 0);
+	}
+	for (size_t i = 0; i < printer->table->row_count; i++) {
+		if (is_shown_in_parent(printer, &printer->table->root[i])) {
+			add_column(printer, "Rest", FIELD_FOLDED_SHARE, 0, 1);
+			break;
+		}
 	}
 }
 
@@ -151,7 +171,7 @@ static void add_name_columns(struct printer *printer)
 		add_column(printer, "Function", FIELD_CONTEXT, 0, 1);
 	if (!has_binaries && last >= DIMENSION_CALLER && last != DIMENSION_BINARY &&
 	    last != DIMENSION_LINE)
-		add_column(printer, "Binary", FIELD_BINARY, 0, last == DIMENSION_ADDRESS ? 6 : 3);
+		add_column(printer, "Binary", FIELD_BINARY, 0, last == DIMENSION_FUNCTION ? 3 : 8);
 }
 
 static struct quantity format_latency(const struct latency *latency, enum field field)
@@ -185,6 +205,10 @@ static struct quantity format_number(const struct printer *printer, const struct
 		return cost->self.weight ? format_share(cost->self.weight, whole) : blank;
 	case FIELD_TOTAL_SHARE:
 		return total_unknown ? blank : format_share(cost->total.weight, whole);
+	case FIELD_FOLDED_SHARE:
+		return folded_child(row)
+			       ? format_share(folded_child(row)->cost->total.weight, whole)
+			       : blank;
 	case FIELD_SHARE:
 		return amount.weight ? format_share(amount.weight, whole) : blank;
 	case FIELD_WEIGHT:
@@ -193,6 +217,9 @@ static struct quantity format_number(const struct printer *printer, const struct
 	case FIELD_COUNT:
 		return format_count(amount.count);
 	default:
+		/* Those of an only child would repeat its parent's. */
+		if (row->depth > 1 && cost->self.count == row->parent->cost->self.count)
+			return blank;
 		return row->latency && cost->self.count
 			       ? format_latency(row->latency, column->field)
 			       : blank;
@@ -216,6 +243,8 @@ static void put_description(struct printer *printer, const struct row *row, enum
 	const struct profile_location *location =
 		&profile->locations.items[profile->frames.items[group->item].location];
 
+	if (group->dimension == DIMENSION_LINE && !profile->frames.items[group->item].file)
+		return;
 	if (field == FIELD_CONTEXT)
 		name_put_short(text, group_context(profile, group));
 	else if (field == FIELD_BINARY)
@@ -228,23 +257,14 @@ static void put_description(struct printer *printer, const struct row *row, enum
 		buffer_printf(text, "+0x%" PRIx64, location->address - location->symbol_address);
 }
 
-/* A row that is its parent's only real child goes straight below it, so chains stay readable. */
-static bool continues_chain(const struct row *row)
-{
-	const struct row *parent = row->parent;
-	size_t real_children =
-		parent->child_count - !!parent->children[parent->child_count - 1].folded;
-
-	return parent->depth && real_children == 1 && !row->folded;
-}
-
 /* Draws what leads up to the name of @row, and notes what will lead to its children. */
-static int draw_lead(struct printer *printer, const struct row *row, bool last)
+static int draw_lead(struct printer *printer, const struct row *row)
 {
 	static const char *const unicode[] = { "├─ ", "└─ ", "│  ", "   " };
 	static const char *const ascii[] = { "|- ", "`- ", "|  ", "   " };
 	const char *const *pieces = locale_is_unicode() ? unicode : ascii;
 	struct buffer *guides = &printer->guides;
+	size_t siblings = row->parent->child_count - !!folded_child(row->parent);
 
 	printer->lead.size = 0;
 	if (printer->query->shape == QUERY_GROUPS) {
@@ -255,7 +275,11 @@ static int draw_lead(struct printer *printer, const struct row *row, bool last)
 		return -ENOMEM;
 	guides->size = printer->guide_ends.items[row->depth - 1];
 	buffer_put(&printer->lead, guides->data, guides->size);
-	if (row->depth > 1 && !continues_chain(row)) {
+
+	/* An only child goes straight below its parent, so that long chains stay readable. */
+	if (row->depth > 1 && siblings > 1) {
+		bool last = row == &row->parent->children[siblings - 1];
+
 		buffer_put_text(&printer->lead, pieces[last]);
 		if (guides->size < MAX_GUIDES * strlen(unicode[2]))
 			buffer_put_text(guides, pieces[2 + last]);
@@ -264,11 +288,11 @@ static int draw_lead(struct printer *printer, const struct row *row, bool last)
 	return buffer_status(guides);
 }
 
-static int add_row(struct printer *printer, const struct row *row, bool last)
+static int add_row(struct printer *printer, const struct row *row)
 {
 	const struct display *display = &printer->grid.display;
 	bool heads = row->depth == 1 && row->child_count;
-	int r = draw_lead(printer, row, last);
+	int r = draw_lead(printer, row);
 
 	grid_add_row(&printer->grid, row->folded ? display->dim : heads ? display->bold : "");
 	for (size_t i = 0; i < printer->column_count; i++) {
@@ -288,21 +312,11 @@ static int add_row(struct printer *printer, const struct row *row, bool last)
 
 static int add_rows(struct printer *printer)
 {
-	bool is_tree = printer->query->shape != QUERY_GROUPS;
 	int r = 0;
 
-	for (const struct row *row = row_next(printer->table->root); row && !r;
-	     row = row_next(row)) {
-		/* What branches off a chain is drawn before the chain goes on. */
-		bool off_chain = is_tree && row->folded && row != row->parent->children &&
-				 continues_chain(row - 1);
-
-		if (off_chain)
-			continue;
-		if (is_tree && continues_chain(row) && !row_is_last(row))
-			r = add_row(printer, row + 1, false);
-		r = r ?: add_row(printer, row, row_is_last(row));
-	}
+	for (const struct row *row = row_next(printer->table->root); row && !r; row = row_next(row))
+		if (!is_shown_in_parent(printer, row))
+			r = add_row(printer, row);
 	return r;
 }
 

@@ -147,16 +147,19 @@ static int measure_latencies(struct run *run)
 	return 0;
 }
 
+/* Cells of one thread, CPU and call go together, so that the frames' memos hold. */
 static int sum_groups(struct run *run)
 {
 	run->memos = calloc(run->profile->frames.count, sizeof(*run->memos));
 	if (!run->memos)
 		return -ENOMEM;
-	vector_for_each(cell, &run->cells.list) {
-		int r = group_cell(run, cell);
+	map_for_each(chain, &run->cells.chains) {
+		for (uint64_t at = chain->value; at; at = run->cells.list.items[at - 1].previous) {
+			int r = group_cell(run, &run->cells.list.items[at - 1]);
 
-		if (r)
-			return r;
+			if (r)
+				return r;
+		}
 	}
 	return run->query->latencies ? measure_latencies(run) : 0;
 }
@@ -167,11 +170,6 @@ enum dimension query_tree_dimension(const struct query *query)
 		if (dimension_is_of_frames(query->by[i]))
 			return query->by[i];
 	return DIMENSION_FUNCTION;
-}
-
-static bool goes_outwards(const struct query *query)
-{
-	return query->shape == QUERY_BOTTOM_UP || query->shape == QUERY_CALLERS;
 }
 
 static bool step(const struct profile *profile, struct frame_walk *walk, bool outwards)
@@ -232,7 +230,7 @@ static int climb(struct run *run, struct climber *climber, enum dimension dimens
 {
 	const struct cell *cell = &run->cells.list.items[climber->cell];
 	struct group group = group_of_frame(run->profile, dimension, climber->walk.frame);
-	bool outwards = goes_outwards(run->query);
+	bool outwards = query_goes_outwards(run->query);
 	bool merges = dimension != DIMENSION_FUNCTION && dimension != DIMENSION_LINE;
 	bool more;
 	int r = tally_descend(&run->tally, &group, &climber->node);

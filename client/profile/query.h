@@ -107,3 +107,9 @@ static inline bool query_sorts_by_total(const struct query *query)
 
 /* What the rows of its call tree are. */
 enum dimension query_tree_dimension(const struct query *query);
+
+/* Whether a row's children are its callers. */
+static inline bool query_goes_outwards(const struct query *query)
+{
+	return query->shape == QUERY_BOTTOM_UP || query->shape == QUERY_CALLERS;
+}
