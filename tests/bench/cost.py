@@ -12,8 +12,6 @@ from .measure import cpu_so_far_s, memory_mb
 from .profilers import DWARF, Perf, Profd, clock, lost_percent, warm_up
 
 OURS = "profctl attach + export"
-PEERS = {"perf record + perf script": Perf.script,
-         "perf record + hotspot-perfparser": Perf.perfparser}
 SHORT_S = 0.25
 
 
@@ -22,7 +20,11 @@ def pipelines(record):
     ours = record(Profd)
     results = {OURS: (ours, ours.cost.then(ours.decode()))}
     perf = record(Perf, *clock(), *DWARF)
-    results.update({name: (perf, perf.cost.then(decode(perf))) for name, decode in PEERS.items()})
+    parsing = perf.perfparser()
+    results["perf record + hotspot-perfparser"] = (perf, perf.cost.then(parsing))
+    # Its inline lookups can take an hour on a build, and only the faster peer counts.
+    if script := perf.script(limit_s=10 + 5 * parsing.wall_s):
+        results["perf record + perf script"] = (perf, perf.cost.then(script))
     return results
 
 
@@ -35,7 +37,7 @@ def tabulate(results):
                    "peak PSS, MB": cost.pss_mb} for name, (recorder, cost) in results.items()}
     end = results[OURS][0].end
     rows[OURS]["whole stacks, %"] = 100 * end["whole_stacks"] / end["samples"]
-    best = min(rows[peer]["µs a sample"] for peer in PEERS)
+    best = min(row["µs a sample"] for name, row in rows.items() if name != OURS)
     for row in rows.values():
         row["% of the faster peer"] = 100 * row["µs a sample"] / best
     return rows
@@ -47,7 +49,8 @@ def steady(machine, pid, seconds):
     short, long = (pipelines(lambda kind, *options: kind(machine, pid, *options).stop(length))
                    for length in (min(SHORT_S, seconds / 4), seconds))
     rows = tabulate(long)
-    for name, row in rows.items():
+    for name in rows.keys() & short.keys():
+        row = rows[name]
         (few, small), (many, large) = short[name], long[name]
         each_s = (large.cpu_s - small.cpu_s) / (many.samples - few.samples)
         row["start-up CPU, ms"] = 1e3 * (small.cpu_s - each_s * few.samples)
@@ -66,6 +69,7 @@ def redis(machine, seconds):
 
     Each row sums all its processes: for profd, the client, broker, opener and worker, and then
     the export of folded stacks. RSS adds the processes' peaks; PSS counts a shared page once.
+    perf script has no row where it took 10 s more than five times hotspot-perfparser's time.
     """
     return steady(machine, busy_redis(machine), seconds)
 

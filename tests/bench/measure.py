@@ -1,9 +1,11 @@
 """What a command costs, together with every process that it starts."""
 
 import contextlib
+import math
 import os
 import re
 import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -60,12 +62,17 @@ class Measured:
         options = {"stdout": subprocess.DEVNULL, "stderr": self.stderr, **options}
         self.process = machine.start(*command, **options)
 
-    def finish(self):
+    def finish(self, limit_s=math.inf):
+        """None if it had to be stopped at the limit."""
         rss_mb = pss_mb = 0
         pidfd = os.pidfd_open(self.process.pid)
         # Reading a process's memory map slows it, so look less often as time passes.
         while not select.select([pidfd], [], [], self._pause_s())[0]:
             rss_mb, pss_mb = map(max, (rss_mb, pss_mb), memory_mb(self.process.pid))
+            if time.monotonic() - self.began > limit_s:
+                os.killpg(self.process.pid, signal.SIGKILL)
+                os.close(pidfd)
+                return None
         wall_s = time.monotonic() - self.began
         os.close(pidfd)
         _, status, usage = os.wait4(self.process.pid, 0)
@@ -81,5 +88,5 @@ class Measured:
         return min(0.25, 0.01 + (time.monotonic() - self.began) / 20)
 
 
-def measure(machine, *command, **options):
-    return Measured(machine, *command, **options).finish()
+def measure(machine, *command, limit_s=math.inf):
+    return Measured(machine, *command).finish(limit_s)

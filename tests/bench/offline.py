@@ -30,6 +30,7 @@ def report(machine, seconds):
     """A report on 40,000 real samples of C++ for each second given, and on a tenth of them.
 
     perf gets the tenth only: at 8 KB a sample, a million would fill most disks' spare room.
+    It is also spared inlined functions and call graphs, with --no-inline -g none.
     """
     def record(kind, samples, *options):
         program = machine.start(machine.workload("word_index.cpp"), samples / HIGH_HZ, 2)
@@ -37,17 +38,15 @@ def report(machine, seconds):
 
     wanted = SAMPLES_A_SECOND * seconds
     perf = record(Perf, wanted / 10, *clock(HIGH_HZ), *DWARF)
-    rows = {}
-    for name, options in (("perf report", ()), ("perf report --no-inline", ("--no-inline",))):
-        cost = measure(machine, "perf", "report", "-i", perf.path, "--stdio", "-g", "none",
-                       *options)
-        rows[f"{name}, a tenth"] = figures(cost, perf.samples)
-    best_us = min(row["CPU, µs a sample"] for row in rows.values())
+    cost = measure(machine, "perf", "report", "-i", perf.path, "--stdio", "-g", "none",
+                   "--no-inline")
+    theirs = figures(cost, perf.samples)
+    rows = {"perf report, a tenth": theirs}
 
     for name, samples in (("a tenth", wanted / 10), ("all", wanted)):
         ours = record(Profd, samples, "-F", HIGH_HZ)
         row = figures(measure(machine, "profctl", "report", ours.path), ours.samples)
-        row["times faster a sample"] = best_us / row["CPU, µs a sample"]
+        row["times faster a sample"] = theirs["CPU, µs a sample"] / row["CPU, µs a sample"]
         rows[f"profctl report, {name}"] = row
     rows["the page in Chromium, all"] = {"samples": ours.samples, **open_page(machine, ours.path)}
     return rows

@@ -75,8 +75,8 @@ class Perf(Recorder):
         self.samples = len(re.findall(r"^\s*-?\d+\s*$", listing, re.M))
         self.lost = sum(map(int, re.findall(r"PERF_RECORD_LOST lost (\d+)", listing)))
 
-    def script(self, *options):
-        return measure(self.machine, "perf", "script", "-i", self.path, *options)
+    def script(self, *options, **limit):
+        return measure(self.machine, "perf", "script", "-i", self.path, *options, **limit)
 
     def perfparser(self):
         return measure(self.machine, PERFPARSER, "--input", self.path)

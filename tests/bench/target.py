@@ -81,6 +81,7 @@ def serve(machine, seconds, ours, perfs):
         recorder.stop()
         row["recording, µs a request"] = 1e6 * recorder.cost.cpu_s / requests
         row["decoding, µs a request"] = 1e6 * decode(recorder).cpu_s / requests
+        row["all three"] = sum(value for name, value in row.items() if "µs" in name)
         row.update({"records": recorder.samples, "lost, %": lost_percent(recorder),
                     "bytes a request": recorder.bytes / requests})
         os.unlink(recorder.path)
