@@ -16,7 +16,8 @@ enum bpf_record_kind {
 	BPF_RECORD_SWITCH_OUT, /* with a stack */
 	BPF_RECORD_WAKEUP,     /* @tid, which was blocked, is runnable */
 	BPF_RECORD_SWITCH_IN,
-	BPF_RECORD_BLOCKED, /* with a stack: found blocked at attach or resume */
+	BPF_RECORD_BLOCKED,          /* with a stack: found blocked at attach or resume */
+	BPF_RECORD_INTERPRETER_CODE, /* see daemon/python/shared.h */
 };
 
 enum bpf_record_flags {

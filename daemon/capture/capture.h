@@ -93,6 +93,10 @@ int capture_pause(struct capture *capture);
 int capture_resume(struct capture *capture);
 int capture_set_frequency(struct capture *capture, uint32_t frequency_hz, struct failure *failure);
 
+/* Adds Python frames to a process's samples. @process comes from the worker, and may be nonsense.
+ */
+int capture_watch_python(struct capture *capture, const struct python_process *process);
+
 /* Sends the counters and totals as they stand. */
 int capture_report(struct capture *capture);
 

@@ -86,6 +86,11 @@ int capture_resume(struct capture *capture)
 	return set_paused(capture, false);
 }
 
+int capture_watch_python(struct capture *capture, const struct python_process *process)
+{
+	return capture->probes ? probes_watch_python(capture->probes, process) : -ENOTSUP;
+}
+
 static int open_fresh_clock(struct capture *capture, struct source *fresh, struct failure *failure)
 {
 	int found = 0;

@@ -344,6 +344,18 @@ int probes_run(struct probes *probes, bool running)
 	return running && bpf_program__autoload(report_blocked) ? iterate(report_blocked) : 0;
 }
 
+int probes_watch_python(struct probes *probes, const struct python_process *process)
+{
+	const struct programs *programs = probes->programs;
+	int map = bpf_map__fd(programs->maps.python_processes);
+	int error = bpf_map_update_elem(map, &process->pid, process, BPF_ANY);
+
+	programs->bss->state.has_python = true;
+	if (error || !process->found_at_attach || !programs->bss->state.running)
+		return error;
+	return probes_run(probes, true);
+}
+
 int probes_program_fd(const struct probes *probes, const struct measure *measure)
 {
 	if (measure->attribute.kind == PROFD_ATTRIBUTE_CLOCK)

@@ -27,6 +27,8 @@ int probes_admit(struct probes *probes, const struct capture_spec *spec, struct 
 /* Starting also reports the threads that are blocked, if the session follows waiting. */
 int probes_run(struct probes *probes, bool running);
 
+int probes_watch_python(struct probes *probes, const struct python_process *process);
+
 /* The program for the clock's or a counter's events. */
 int probes_program_fd(const struct probes *probes, const struct measure *measure);
 int probes_ring_fd(const struct probes *probes);

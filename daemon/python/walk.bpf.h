@@ -24,7 +24,7 @@
 #define PYTHON_STR_STATE 32
 #define PYTHON_STR_IS_ASCII 0x40
 
-/* By pid. The key 0 is there once any other is. */
+/* By pid. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 1024);
@@ -316,10 +316,6 @@ static __always_inline int python_walk_task(struct task_struct *task, bool remot
 					    const struct bpf_record *header)
 {
 	__u32 zero = 0;
-
-	if (!bpf_map_lookup_elem(&python_processes, &zero))
-		return 0;
-
 	struct python_process *process = python_process_of(task, header->pid);
 	struct python_stack *first = python_stack_at(0);
 	__u32 slot = first ? first->busy != 0 : 0;

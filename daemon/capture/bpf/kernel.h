@@ -82,6 +82,7 @@ struct task_struct {
 	int pid;
 	struct mm_struct *mm;
 	struct task_exec_state *exec_state;
+	struct task_struct *real_parent;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	const struct cred *real_cred;

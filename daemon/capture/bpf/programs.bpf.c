@@ -388,6 +388,41 @@ static long note_file(struct task_struct *task, struct vm_area_struct *vma, void
 	return 0;
 }
 
+/*
+ * The verifier follows every path through a program, and does not look inside a map. So each step
+ * in reporting a blocked thread is a callback that leaves its result here, and the paths of the
+ * steps add up instead of multiplying. Only one thread runs the iterator.
+ */
+static struct {
+	struct bpf_record header;
+	struct stack_plan plan;
+	__u32 python;
+} blocked;
+
+static long plan_blocked(__u64 index, struct task_struct **task)
+{
+	bool has_file = false;
+
+	/* A stack in a file could keep us waiting for as long as its file system likes. */
+	bpf_find_vma(*task, user_registers(*task)[SAVED_SP], note_file, &has_file, 0);
+	if (!has_file)
+		blocked.header.flags |= plan_user(*task, true, false, &blocked.plan);
+	return 1;
+}
+
+static long walk_blocked(__u64 index, struct task_struct **task)
+{
+	blocked.python = state.has_python ? python_walk_task(*task, true, &blocked.header) : 0;
+	return 1;
+}
+
+static __always_inline bool was_in_cgroup(struct task_struct *task)
+{
+	struct member *leader = member_of(task->group_leader);
+
+	return leader && leader->seeded;
+}
+
 /* Runs in the broker, and reports the threads that will not pass through a switch. */
 SEC("iter.s/task")
 int report_blocked(struct task_iteration *iteration)
@@ -395,29 +430,20 @@ int report_blocked(struct task_iteration *iteration)
 	struct task_struct *task = iteration->task;
 	struct member *member = task ? visible_member(task) : NULL;
 
-	if (!member || settings.by_cpu)
+	if (!member || settings.by_cpu || (settings.by_cgroup && !was_in_cgroup(task)))
 		return 0;
-	if (settings.by_cgroup) {
-		struct member *leader = member_of(task->group_leader);
-
-		if (!leader || !leader->seeded)
-			return 0;
-	}
-
 	/* Stamped before the test, so that a wake-up that races with it sorts later. */
-	struct draft draft = { record_header(BPF_RECORD_BLOCKED, settings.off_cpu_attribute,
-					     member) };
-	struct stack_plan plan = {};
-	bool has_file = false;
-
+	blocked.header = record_header(BPF_RECORD_BLOCKED, settings.off_cpu_attribute, member);
 	if (task->__state == TASK_RUNNING || task->exit_state)
 		return 0;
 	member->state = MEMBER_BLOCKED;
+	blocked.plan = (struct stack_plan){};
+	bpf_loop(1, plan_blocked, &task, 0);
+	bpf_loop(1, walk_blocked, &task, 0);
+
+	struct draft draft = { blocked.header };
+
 	draft_in_kernel(&draft);
-	/* A stack in a file could keep us waiting for as long as its file system likes. */
-	bpf_find_vma(task, user_registers(task)[SAVED_SP], note_file, &has_file, 0);
-	if (!has_file)
-		draft.header.flags |= plan_user(task, true, false, &plan);
-	record_write(iteration, task, true, &draft, &plan);
+	record_write(iteration, task, true, &draft, &blocked.plan, blocked.python);
 	return 0;
 }

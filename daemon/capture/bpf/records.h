@@ -22,6 +22,8 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
 
+#include "daemon/python/walk.bpf.h"
+
 /* Adding this makes the verifier forget a number, so that paths which differ only in it merge. */
 volatile __u64 unknown_zero;
 
@@ -194,7 +196,7 @@ static __always_inline void put_payload(struct writer *writer, const struct draf
 static __always_inline __u64 record_bytes(const struct draft *draft, const struct stack_plan *plan)
 {
 	/* Every section is counted as present but for its contents; the rest is spare room. */
-	__u64 bytes = sizeof(struct bpf_record) + (RANGE_COUNT + 3) * sizeof(struct bpf_section) +
+	__u64 bytes = sizeof(struct bpf_record) + (RANGE_COUNT + 4) * sizeof(struct bpf_section) +
 		      DWARF_REGISTERS * 8 + ((draft->payload_bytes + 7) & ~7) + VIEW_BYTES;
 
 #pragma unroll
@@ -237,7 +239,8 @@ __noinline int plan_current_task(bool code, struct stack_plan *plan)
 }
 
 static __always_inline void record_write(void *context, struct task_struct *task, bool remote,
-					 struct draft *draft, const struct stack_plan *plan)
+					 struct draft *draft, const struct stack_plan *plan,
+					 __u32 python)
 {
 	struct bpf_dynptr record;
 	__u64 zero = unknown_zero;
@@ -245,7 +248,7 @@ static __always_inline void record_write(void *context, struct task_struct *task
 		.record = &record,
 		.task = task,
 		.plan = plan,
-		.size = record_bytes(draft, plan) + zero,
+		.size = record_bytes(draft, plan) + python_bytes(python) + zero,
 		.offset = sizeof(draft->header) + zero,
 		.next_range = zero,
 		.left = { zero, unknown_zero },
@@ -253,6 +256,7 @@ static __always_inline void record_write(void *context, struct task_struct *task
 
 	if (bpf_ringbuf_reserve_dynptr(&ring, writer.size, 0, &record)) {
 		bpf_ringbuf_discard_dynptr(&record, BPF_RB_NO_WAKEUP);
+		python_finish(python, NULL, 0);
 		__sync_fetch_and_add(&state.lost_records, 1);
 		return;
 	}
@@ -265,6 +269,11 @@ static __always_inline void record_write(void *context, struct task_struct *task
 		put_registers(&writer);
 		bpf_loop(MAX_COPY_STEPS, remote ? copy_remote_step : copy_local_step, &writer, 0);
 	}
+	if (python) {
+		put_section(&writer, BPF_SECTION_INTERPRETER, python_bytes(python), 0);
+		python_finish(python, &record, writer.offset);
+		writer.offset += python_bytes(python);
+	}
 	put_section(&writer, BPF_SECTION_END, 0, 0);
 	bpf_ringbuf_submit_dynptr(&record, wakeup_flag(draft->header.time_ns));
 }
@@ -275,7 +284,8 @@ static __always_inline void record_emit(void *context, struct draft *draft)
 	struct stack_plan plan = {};
 
 	draft->header.flags |= plan_current_task(draft->code, &plan);
-	record_write(context, bpf_get_current_task_btf(), false, draft, &plan);
+	record_write(context, bpf_get_current_task_btf(), false, draft, &plan,
+		     state.has_python ? python_walk_current(&draft->header) : 0);
 }
 
 static __always_inline void draft_in_kernel(struct draft *draft)

@@ -41,6 +41,7 @@ struct probe_state {
 	__u64 pid_namespace; /* the broker's */
 	__u32 pid_level;
 	bool running;
+	bool has_python;
 	/* Written from every CPU, so kept off the cache line above. */
 	__u64 last_wakeup_ns __attribute__((aligned(64)));
 	__u64 lost_records;
