@@ -101,6 +101,8 @@ static int carry_out(struct driver *driver, const struct driver_order *order, si
 		return -ESHUTDOWN;
 	if (order->frequency_hz)
 		return change_rate(driver, order->frequency_hz);
+	if (type == WORKER_PYTHON)
+		return capture_watch_python(driver->capture, &order->message.python);
 
 	int error = prepare_for(driver, type);
 

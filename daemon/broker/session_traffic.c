@@ -165,6 +165,14 @@ static int take_reply(struct session *session, const struct worker_text *text, s
 
 static int obey_message(struct session *session, const struct worker_message *message, size_t size)
 {
+	if (size == WORKER_MESSAGE_SIZE(python) && message->type == WORKER_PYTHON) {
+		struct driver_order order = { .message = { WORKER_PYTHON,
+							   .python = message->python } };
+
+		/* There is room: a message is read only while the driver keeps up. */
+		session_send(session, &order, DRIVER_ORDER_SIZE(python), -1);
+		return 0;
+	}
 	if (size < WORKER_MESSAGE_SIZE(number) || !session->has_begun)
 		return -EBADMSG;
 	if (message->type == WORKER_REPLY)
