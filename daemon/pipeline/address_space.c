@@ -12,7 +12,9 @@ int address_space_copy(struct address_space *to, const struct address_space *fro
 	if (vector_reserve(&to->regions, from->regions.count))
 		return -ENOMEM;
 	vector_for_each(region, &from->regions) {
-		to->regions.items[to->regions.count++] = *region;
+		to->regions.items[to->regions.count] = *region;
+		/* Binding it again tells whoever must know of the new process. */
+		to->regions.items[to->regions.count++].bound = false;
 		code_file_hold(region->file);
 	}
 	return 0;

@@ -51,9 +51,12 @@ static void read_section(const struct bpf_section *section, struct cursor bytes,
 int bpf_decode(enum machine machine, const void *data, size_t size, struct record *ret)
 {
 	static const enum record_type types[] = {
-		[BPF_RECORD_SAMPLE] = RECORD_SAMPLE,   [BPF_RECORD_SWITCH_OUT] = RECORD_SWITCH_OUT,
-		[BPF_RECORD_WAKEUP] = RECORD_WAKEUP,   [BPF_RECORD_SWITCH_IN] = RECORD_SWITCH_IN,
+		[BPF_RECORD_SAMPLE] = RECORD_SAMPLE,
+		[BPF_RECORD_SWITCH_OUT] = RECORD_SWITCH_OUT,
+		[BPF_RECORD_WAKEUP] = RECORD_WAKEUP,
+		[BPF_RECORD_SWITCH_IN] = RECORD_SWITCH_IN,
 		[BPF_RECORD_BLOCKED] = RECORD_BLOCKED,
+		[BPF_RECORD_INTERPRETER_CODE] = RECORD_INTERPRETER_CODE,
 	};
 	struct cursor body = cursor_over(data, size);
 	struct bpf_record header;

@@ -259,6 +259,8 @@ static void run_index(struct job *job)
 	file->error = binary_create(file->fd, file->path, &file->finder, &file->binary);
 	if (!file->error)
 		file->error = unwind_rules_create(file->binary, &file->rules);
+	if (!file->error && file->files->target->watch_python)
+		file->python = python_runtime_find(file->binary);
 	if (!code_file_is_intact(file))
 		file->error = -ESTALE;
 }

@@ -12,6 +12,7 @@
 #include "daemon/pipeline/publisher.h"
 #include "daemon/pipeline/record.h"
 #include "daemon/pipeline/target.h"
+#include "daemon/python/runtime.h"
 #include "daemon/symbols/source_index.h"
 #include "daemon/unwind/rules.h"
 
@@ -40,6 +41,7 @@ struct code_file {
 	uint64_t index_deadline_ns;
 	struct binary *binary;
 	struct unwind_rules *rules;
+	struct python_runtime python;
 	struct source_index *source;
 	struct finder finder;
 	uint32_t pid; /* a process that mapped it, in whose root its debug files lie */

@@ -114,7 +114,8 @@ int off_cpu_put(struct off_cpu *off_cpu, struct thread *thread, const struct rec
 		if (wait->state == THREAD_RUNNING)
 			off_cpu_begin(off_cpu, thread, THREAD_BLOCKED, now_ns);
 		wait->since_ns = MIN(wait->since_ns, now_ns);
-		wait->stack = wait->stack ?: stack;
+		/* A second report adds Python frames. */
+		wait->stack = stack ?: wait->stack;
 		break;
 	default:
 		*wait = (struct thread_wait){ .state = THREAD_RUNNING, .next_stack = stack };

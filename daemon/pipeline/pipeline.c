@@ -69,6 +69,7 @@ void pipeline_collect(struct pipeline *pipeline)
 {
 	pipeline->lines_deadline_ns = 0;
 	background_collect(pipeline->files.background);
+	interpreters_continue(&pipeline->processes.interpreters);
 }
 
 void pipeline_wait(struct pipeline *pipeline)

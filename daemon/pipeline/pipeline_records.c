@@ -173,6 +173,10 @@ static int put_timed(struct pipeline *pipeline, const struct record *record)
 		return -ENOMEM;
 	if (is_duplicate(thread, record))
 		return 0;
+	/* One that has really ended still runs for a moment, but only in the kernel. */
+	if (thread->ended && record->sample.has_snapshot &&
+	    (thread->process->in_exec || !record->sample.in_kernel))
+		processes_revive(&pipeline->processes, thread);
 	if (record->type == RECORD_SAMPLE)
 		return put_sample(pipeline, thread, record);
 	return thread->ended ? 0 : off_cpu_put(&pipeline->off_cpu, thread, record);
@@ -188,6 +192,9 @@ int pipeline_put(struct pipeline *pipeline, const struct record *record)
 		break;
 	case RECORD_LOST:
 		pipeline_put_loss(pipeline, record->loss.cause, record->loss.count);
+		break;
+	case RECORD_INTERPRETER_CODE:
+		error = python_codes_add(&pipeline->builder.python, record->sample.interpreter);
 		break;
 	case RECORD_MAPPING:
 	case RECORD_COMMAND:

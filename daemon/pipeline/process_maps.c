@@ -30,7 +30,11 @@ static int open_file(struct processes *processes, const struct raw_mapping *mapp
 			       time_ns ? time_ns + processes->realtime_offset_ns : 0, &root);
 	if (!*ret)
 		return -ENOMEM;
-	return root ? map_set(&processes->roots, mapping->pid, root) : 0;
+	if (root && map_set(&processes->roots, mapping->pid, root))
+		return -ENOMEM;
+	return interpreters_note(&processes->interpreters,
+				 (struct interpreter_mapping){ *ret, mapping->pid, mapping->start,
+							       mapping->offset, !time_ns });
 }
 
 static bool replaces_all(const struct record *record)
@@ -168,8 +172,10 @@ int process_maps_read(struct processes *processes, struct process *process)
 int process_maps_recheck(struct processes *processes, struct process *process)
 {
 	uint64_t now_ns = processes->publisher->now_ns;
+	/* Without records, /proc is worth reading for any sample newer than the last reading. */
+	uint64_t haste_ns = process->unreported ? NS_PER_S : 0;
 
-	if (now_ns < process->next_maps_read_ns)
+	if (now_ns + haste_ns < process->next_maps_read_ns)
 		return 0;
 
 	int error = process_maps_read(processes, process);

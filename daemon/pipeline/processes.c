@@ -58,6 +58,7 @@ void processes_deinit(struct processes *processes)
 	map_deinit(&processes->by_pid);
 	map_deinit(&processes->roots);
 	lookahead_deinit(&processes->lookahead);
+	interpreters_deinit(&processes->interpreters);
 }
 
 static struct profd_event thread_event(struct processes *processes, enum profd_event_type type,
@@ -133,6 +134,13 @@ static void revive(struct processes *processes, struct thread *thread)
 	TAILQ_REMOVE(&processes->ended, thread, in_ended);
 	map_clear(&thread->accepted_events);
 	announce(processes, thread, true);
+}
+
+void processes_revive(struct processes *processes, struct thread *thread)
+{
+	revive(processes, thread);
+	thread->process->maps_are_stale = true;
+	thread->process->unreported = true;
 }
 
 void processes_reap(struct processes *processes, uint64_t time_ns)
@@ -237,6 +245,7 @@ struct thread *processes_add_existing(struct processes *processes, const struct 
 		return add_thread(processes, task, true);
 	revive(processes, thread);
 	set_name(processes, thread, task->name, false);
+	thread->process->unreported = false;
 	thread->process->maps_are_stale = true;
 	return thread;
 }

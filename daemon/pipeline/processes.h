@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/pipeline/address_space.h"
+#include "daemon/pipeline/interpreters.h"
 #include "daemon/pipeline/jit_code.h"
 #include "daemon/pipeline/lookahead.h"
 #include "daemon/pipeline/proc_files.h"
@@ -15,7 +16,8 @@ struct process {
 	uint64_t next_maps_read_ns;
 	size_t regions_at_maps_read;
 	bool maps_are_stale;
-	bool in_exec; /* no sample has yet been seen in the new program */
+	bool unreported; /* a privileged exec has cut off its records, for now */
+	bool in_exec;    /* no sample has yet been seen in the new program */
 };
 
 enum thread_state {
@@ -54,6 +56,7 @@ struct processes {
 	struct map by_tid;
 	TAILQ_HEAD(, thread) ended;
 	struct lookahead lookahead;
+	struct interpreters interpreters;
 	struct map roots; /* by pid: the opener's handles */
 	uint64_t realtime_offset_ns;
 };
@@ -67,6 +70,9 @@ struct thread *processes_thread(struct processes *processes, uint32_t pid, uint3
 
 /* A thread that was there before we looked. */
 struct thread *processes_add_existing(struct processes *processes, const struct raw_task *task);
+
+/* A thread that was said to have ended is running. */
+void processes_revive(struct processes *processes, struct thread *thread);
 
 int processes_fork(struct processes *processes, const struct raw_task *task);
 int processes_rename(struct processes *processes, const struct raw_task *task);

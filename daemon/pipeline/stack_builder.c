@@ -23,6 +23,9 @@ static void bind_region(struct stack_builder *builder, struct region *region, ui
 	region->code.bias = address - (offset - segment.offset + segment.address);
 	region->code.rules = file->rules;
 	region->bound = true;
+	interpreters_note(
+		&builder->processes->interpreters,
+		(struct interpreter_mapping){ file, builder->process->pid, address, offset });
 }
 
 static struct code_region *find_code(struct code_finder *finder, uint64_t address)
@@ -45,6 +48,7 @@ void stack_builder_init(struct stack_builder *builder, struct processes *process
 	builder->processes = processes;
 	builder->lines.files = processes->files;
 	builder->kernel.files = processes->files;
+	builder->python.publisher = processes->publisher;
 	builder->finder.find = find_code;
 }
 
@@ -52,6 +56,7 @@ void stack_builder_deinit(struct stack_builder *builder)
 {
 	source_lines_deinit(&builder->lines);
 	kernel_code_deinit(&builder->kernel);
+	python_codes_deinit(&builder->python);
 	map_deinit(&builder->stray_locations);
 }
 
@@ -103,12 +108,63 @@ static uint32_t locate(struct stack_builder *builder, const struct unwound_frame
 	return jit ? jit_code_locate(jit, frame->address) : locate_stray(builder, frame->address);
 }
 
-static bool push_frame(struct stack_builder *builder, uint32_t frame)
+static void push_frame(struct stack_builder *builder, uint32_t frame)
 {
-	if (builder->frame_count == PROFD_MAX_FRAMES)
-		return false;
-	builder->words[++builder->frame_count] = frame;
-	return true;
+	if (builder->frame_count < PROFD_MAX_FRAMES)
+		builder->words[++builder->frame_count] = frame;
+	else
+		builder->too_deep = true;
+}
+
+/* The next run of Python frames. Returns where on the native stack it runs; UINT64_MAX if unknown.
+ */
+static uint64_t take_python_run(struct cursor *entries, struct cursor *ret)
+{
+	struct python_entry entry = { .kind = PYTHON_FRAME };
+
+	*ret = *entries;
+	while (entry.kind == PYTHON_FRAME && cursor_left(entries))
+		cursor_read(entries, &entry, sizeof(entry));
+	ret->end = entries->at;
+	return entry.kind == PYTHON_BOUNDARY ? entry.value : UINT64_MAX;
+}
+
+static void push_python_run(struct stack_builder *builder, struct cursor run)
+{
+	for (struct python_entry entry; cursor_left(&run) >= sizeof(entry);) {
+		cursor_read(&run, &entry, sizeof(entry));
+
+		uint32_t location = entry.kind == PYTHON_FRAME
+					    ? python_codes_locate(&builder->python, &entry)
+					    : 0;
+
+		if (location)
+			push_frame(builder, location);
+		builder->too_deep |= entry.kind == PYTHON_TOO_DEEP;
+	}
+}
+
+/* Python frames go just inside the native frame of the interpreter that runs them. */
+static void push_user_frames(struct stack_builder *builder, struct cursor python, bool whole)
+{
+	const struct unwound_stack *stack = &builder->unwound;
+	struct cursor run;
+	uint64_t run_at = take_python_run(&python, &run);
+
+	for (size_t i = 0; i < stack->count; i++) {
+		const struct unwound_frame *frame = &stack->frames[i];
+
+		while (cursor_left(&run) && i + 1 < stack->count &&
+		       run_at >= frame->stack_pointer && run_at < frame[1].stack_pointer) {
+			push_python_run(builder, run);
+			run_at = take_python_run(&python, &run);
+		}
+		push_frame(builder,
+			   locate(builder, frame) | (frame->guessed ? PROFD_FRAME_GUESSED : 0));
+	}
+	/* A walk that ended early has not reached the rest. */
+	for (; !whole && cursor_left(&run); take_python_run(&python, &run))
+		push_python_run(builder, run);
 }
 
 static void push_kernel_frames(struct stack_builder *builder, const struct raw_sample *sample,
@@ -198,7 +254,7 @@ int stack_builder_build(struct stack_builder *builder, struct process *process,
 
 	builder->process = process;
 	builder->frame_count = 0;
-	builder->saw_jit = false;
+	builder->saw_jit = builder->too_deep = false;
 
 	int error = walk_with_fresh_maps(builder, sample, &end);
 
@@ -209,13 +265,9 @@ int stack_builder_build(struct stack_builder *builder, struct process *process,
 
 	if (has_kernel_frames || sample->in_kernel)
 		push_kernel_frames(builder, sample, traced);
-	for (size_t i = 0; i < builder->unwound.count; i++) {
-		const struct unwound_frame *frame = &builder->unwound.frames[i];
-
-		if (!push_frame(builder, locate(builder, frame) |
-						 (frame->guessed ? PROFD_FRAME_GUESSED : 0)))
-			end = PROFD_STACK_TOO_DEEP;
-	}
+	push_user_frames(builder, sample->interpreter, end == PROFD_STACK_ROOT);
+	if (builder->too_deep)
+		end = PROFD_STACK_TOO_DEEP;
 	if (builder->saw_jit)
 		jit_code_count_stack(process->jit, end == PROFD_STACK_ROOT);
 	*ret_stack = stack_builder_end_with(builder, end);

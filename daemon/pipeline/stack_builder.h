@@ -4,11 +4,13 @@
 #include "daemon/pipeline/kernel_code.h"
 #include "daemon/pipeline/processes.h"
 #include "daemon/pipeline/source_lines.h"
+#include "daemon/python/codes.h"
 
 struct stack_builder {
 	struct processes *processes;
 	struct source_lines lines;
 	struct kernel_code kernel;
+	struct python_codes python;
 	struct map stray_locations; /* by address, for code in no known mapping, in @epoch */
 	uint64_t epoch;
 
@@ -18,6 +20,7 @@ struct stack_builder {
 	struct region *last_region;
 	bool must_wait;
 	bool saw_jit;
+	bool too_deep;
 	size_t frame_count;
 	uint32_t words[1 + PROFD_MAX_FRAMES]; /* as catalog_add_stack() takes them */
 	struct unwound_stack unwound;

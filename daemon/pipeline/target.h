@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/opener/requests.h"
+#include "daemon/python/shared.h"
 #include "daemon/unwind/snapshot.h"
 
 #define VDSO_PATH "[vdso]"
@@ -31,6 +32,9 @@ struct target {
 	void (*look_ahead)(struct target *target);
 	const char *const *debug_directories; /* as in struct finder */
 	enum machine machine;
+	/* Has a process's Python frames captured, or gives -ENOTSUP. NULL unless the source is
+	 * live. */
+	int (*watch_python)(struct target *target, const struct python_process *process);
 };
 
 static inline int target_open_proc(struct target *target, enum opener_what what, uint32_t pid,

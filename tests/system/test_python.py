@@ -1,0 +1,108 @@
+"""CPython's functions, files and lines, interleaved with the native frames."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, SOURCE, Stream
+
+SCRIPT = SOURCE / "tests/workloads/mixed.py"
+DEBIAN = "/usr/bin/python3"
+NEWEST = BUILD / "conda/python/bin/python3"
+interpreters = pytest.mark.parametrize(
+    "python", [DEBIAN, pytest.param(NEWEST, marks=pytest.mark.slow)], ids=["debian", "newest"])
+
+
+def line_of(mark):
+    lines = SCRIPT.read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {mark}"))
+
+
+def chain(sample):
+    return [(frame.name, frame.line) for frame in sample.frames if frame.file == str(SCRIPT)]
+
+
+def start_script(machine, python, script=SCRIPT):
+    process = machine.start(python, script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    process.stdout.readline()
+    return process
+
+
+def attach_and_release(machine, process):
+    profctl = machine.start("profctl", "attach", process.pid, "--format", "json",
+                            stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    head = ""
+    while '"Progress"' not in head:
+        head += profctl.stdout.readline()
+    process.stdin.close()
+    return Stream(head + profctl.stdout.read())
+
+
+def usual(chains):
+    """The commonest, which must be most."""
+    best = max(chains, key=chains.count)
+    assert chains.count(best) > 0.8 * len(chains) > 50
+    return best
+
+
+@interpreters
+def test_a_running_interpreter_shows_its_functions_and_lines(root, python):
+    process = start_script(root, python)
+    stream = attach_and_release(root, process)
+
+    keyed = stream.samples(within="Sorter.größe")
+    assert usual([chain(sample) for sample in keyed]) == [
+        ("<module>", line_of("main")), ("main", line_of("sorter")),
+        ("Sorter.__init__", line_of("sort")), ("Sorter.größe", line_of("key")),
+        ("spin", line_of("spin"))]
+    for names in (sample.names for sample in keyed):
+        between = names[names.index("Sorter.__init__"):names.index("Sorter.größe")]
+        assert names[0] == "_start" and "_PyEval_EvalFrameDefault" in between
+
+    threaded = stream.samples(within="generate")
+    assert usual([chain(sample) for sample in threaded]) == [
+        ("in_thread", line_of("loop")), ("generate", line_of("yield")), ("spin", line_of("spin"))]
+    assert all("Thread.run" in sample.names and sample.tid != sample.pid for sample in threaded)
+    assert usual([sample.pid for sample in stream.samples(within="in_child")]) != process.pid
+    assert usual([s.names.count("recurse") for s in stream.samples(within="recurse")]) == 801
+    for name in ("even", "odd"):
+        made = stream.samples(within=f"made_{name}")
+        assert len(made) > 50 and all(f"call_{name}" in sample.names for sample in made)
+    assert len(stream.samples(within="spin")) > 0.9 * len(stream.samples())
+    assert stream.whole_share() >= 0.99
+
+
+@interpreters
+def test_a_hung_interpreter_shows_where_it_waits(root, python):
+    stream = root.record("attach", start_script(root, python).pid, "--off-cpu", "-d", "1s")
+    assert chain(stream.samples("off-cpu")[-1])[-1] == ("hang", line_of("hang"))
+
+
+def test_a_command_has_python_frames_from_its_start(root):
+    stream = root.record("run", "--", DEBIAN, SCRIPT)
+    assert stream.weight(within="Sorter.größe") == pytest.approx(0.3e9, rel=0.25)
+
+
+def notices(stream):
+    return " ".join(error["message"] for error in stream.of_type("Error"))
+
+
+def test_an_unknown_version_gets_native_frames_and_a_notice(root):
+    original = Path(DEBIAN).resolve()
+    version = int(root.run(DEBIAN, "-c", "import sys; print(sys.hexversion)").stdout)
+    future = root.directory / "python3"
+    shutil.copy(original, future)
+    future.write_bytes(original.read_bytes().replace(version.to_bytes(8, "little"),
+                                                     (0x036300F0).to_bytes(8, "little")))
+
+    stream = root.record("run", "--", "env", "PYTHONHOME=/usr", future, "-c", "sum(range(9**8))")
+    assert "Python 3.99" in notices(stream)
+    assert stream.samples(within="_PyEval_EvalFrameDefault")
+    assert not stream.samples(within="<module>")
+
+
+def test_without_bpf_the_summary_says_what_python_frames_need(root):
+    stream = root.record("run", "--capture", "perf", "--", DEBIAN, "-c", "sum(range(9**7))")
+    assert "Python functions are shown only with BPF" in stream.stderr
