@@ -1,0 +1,170 @@
+"""`profctl lsp`, spoken to directly, and inside Neovim."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, SOURCE, phases
+from harness.captures import start_daemon
+from harness.phases import TEXT, line_of
+
+
+class Editor:
+    def __init__(self, machine, source, *options):
+        self.process = machine.start("profctl", "lsp", *options,
+                                     stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.document = {"textDocument": {"uri": source.as_uri()}}
+        self.heard = []
+        self.capabilities = self.call("initialize", {
+            "rootUri": source.parents[1].as_uri(),
+            "capabilities": {"workspace": {"inlayHint": {"refreshSupport": True}}},
+        })["result"]["capabilities"]
+        self.send(method="initialized", params={})
+        self.send(method="textDocument/didOpen",
+                  params={"textDocument": {"uri": source.as_uri(), "text": source.read_text()}})
+
+    def send(self, **message):
+        body = json.dumps({"jsonrpc": "2.0", **message}).encode()
+        self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        self.process.stdin.flush()
+
+    def receive(self):
+        size = int(self.process.stdout.readline().split(b":")[1])
+        self.process.stdout.readline()
+        return json.loads(self.process.stdout.read(size))
+
+    def call(self, method, params):
+        self.send(id="mine", method=method, params=params)
+        while (message := self.receive()).get("id") != "mine":
+            self.heard.append(message)
+        return message
+
+    def command(self, name, *arguments):
+        return self.call("workspace/executeCommand", {"command": name, "arguments": arguments})
+
+    def hear(self, method, condition=lambda params: True):
+        for _ in range(200):
+            message = self.heard.pop(0) if self.heard else self.receive()
+            if message["method"] == method and condition(message.get("params")):
+                return message.get("params")
+        pytest.fail(f"no fitting {method}")
+
+    def wait_for_samples(self):
+        return self.hear("profd/figures", lambda figures: figures["samples"] > 200)
+
+    def hints(self):
+        everything = {"start": {"line": 0}, "end": {"line": 1000}}
+        hints = self.call("textDocument/inlayHint", {**self.document, "range": everything})
+        return {hint["position"]["line"]: hint for hint in hints["result"]}
+
+    def edit(self, text):
+        self.send(method="textDocument/didChange",
+                  params={**self.document, "contentChanges": [{"text": text}]})
+
+
+@pytest.fixture
+def recorded(machine):
+    program, source = phases.set_up(machine)
+    target = machine.start(program)
+    while len(machine.record("attach", target.pid, "-d", "500ms").samples()) < 50:
+        pass
+    target.kill()
+    return source
+
+
+def test_a_live_process_heats_its_lines_and_the_figures_outlast_it(anyone):
+    program, source = phases.set_up(anyone)
+    target = anyone.start(program)
+    editor = Editor(anyone, source, "--attach", target.pid)
+    assert set(editor.capabilities) == {"textDocumentSync", "inlayHintProvider", "codeLensProvider",
+                                        "hoverProvider", "executeCommandProvider"}
+    editor.wait_for_samples()
+    editor.hear("workspace/inlayHint/refresh")
+    target.kill()
+    assert "the target has exited" in editor.hear("window/showMessage")["message"]
+
+    hints = editor.hints()
+    inlined, call_site = hints[line_of("inlined")]["data"], hints[line_of("first")]["data"]
+    assert inlined["self"] > 0.3
+    assert call_site["total"] == pytest.approx(call_site["self"] + inlined["total"], abs=0.02)
+    assert line_of("second") not in hints
+
+    lenses = editor.call("textDocument/codeLens", editor.document)["result"]
+    titles = {lens["range"]["start"]["line"]: lens["command"]["title"] for lens in lenses}
+    assert titles[line_of("declared")].startswith("hash_keys: ")
+    for mark in ("declared", "first"):
+        hover = editor.call("textDocument/hover",
+                            {**editor.document, "position": {"line": line_of(mark)}})["result"]
+        assert f"main  phases.c:{line_of('caller') + 1}" in hover["contents"]["value"]
+    assert editor.call("textDocument/hover",
+                       {**editor.document, "position": {"line": 0}})["result"] is None
+
+    editor.call("shutdown", None)
+    editor.send(method="exit")
+    assert editor.process.wait() == 0
+
+
+def test_hints_follow_their_lines_through_edits(machine, recorded):
+    editor = Editor(machine, recorded, "--open", "capture.profd")
+    hot = line_of("first")
+    label = editor.hints()[hot]["label"]
+
+    edited = "/* one */\n/* two */\n" + TEXT.replace("/* first */", "/* 🔥 */")
+    editor.edit(edited.replace("\n", "\r\n"))
+    hint = editor.hints()[hot + 2]
+    assert hint["label"] == label
+    assert hint["position"]["character"] == len(edited.splitlines()[hot + 2]) + 1
+
+    editor.edit("".join(line for line in TEXT.splitlines(True) if "/* first */" not in line))
+    assert hot not in editor.hints() and line_of("inlined") in editor.hints()
+    editor.edit(TEXT)
+    assert editor.hints()[hot]["label"] == label
+
+
+def test_a_namesake_gets_no_hints_unless_it_is_mapped(machine, recorded):
+    recorded.write_text("int unrelated;\n" * 60)
+    assert not Editor(machine, recorded, "--open", "capture.profd").hints()
+    assert Editor(machine, recorded, "--open", "capture.profd", "--source-map",
+                  f"/build/farm/tests={recorded.parents[1]}").hints()
+
+
+def test_a_failed_command_says_why_and_keeps_the_figures(machine, recorded):
+    editor = Editor(machine, recorded)
+    assert not editor.hints()
+    assert "error" not in editor.command("profd.open", "capture.profd")
+    for command, cause in ((("profd.open", str(recorded)), "not a recording"),
+                           (("profd.attach", 4194303), "4194303"),
+                           (("profd.event", "cycles"), "no event 'cycles'")):
+        assert cause in editor.command(*command)["error"]["message"]
+    assert line_of("first") in editor.hints()
+
+
+def test_a_session_is_followed_until_its_daemon_dies(machine):
+    program, source = phases.set_up(machine)
+    daemon = start_daemon(machine)
+    session = machine.profctl("attach", machine.start(program).pid, "--detach", "--keep", "10s")
+    editor = Editor(machine, source, "--session", session.stdout.strip())
+    editor.wait_for_samples()
+    os.kill(daemon.pid, signal.SIGKILL)
+    assert "profd has gone" in editor.hear("window/showMessage")["message"]
+    assert line_of("first") in editor.hints()
+
+
+@pytest.mark.slow
+def test_neovim_shows_the_hot_line_and_follows_a_change_of_phase(machine):
+    """With the set-up that the manual gives."""
+    program, source = phases.set_up(machine)
+    (source.parents[1] / ".git").mkdir()
+    manual = (SOURCE / "docs/editors.md").read_text()
+    setup = manual.split("```lua\n")[1].split("```")[0]
+    (machine.directory / "init.lua").write_text(setup.replace('"lsp"', '"lsp", "--window", "1s"'))
+    machine.env["TARGET"] = str(machine.start(program).pid)
+
+    result = machine.run(BUILD / "conda/editors/bin/nvim", "--headless", "-u", "init.lua", source,
+                         "-S", Path(__file__).with_name("neovim_heat.lua"))
+    before, after = json.loads(result.stdout)
+    assert before == [line_of("first")] and after == [line_of("second")]
