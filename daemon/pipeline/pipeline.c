@@ -137,6 +137,13 @@ int pipeline_define_tracepoint(struct pipeline *pipeline, uint32_t id, const cha
 	return error;
 }
 
+void pipeline_move_start(struct pipeline *pipeline, uint64_t start_ns)
+{
+	pipeline->publisher.start_ns = start_ns;
+	map_for_each(entry, &pipeline->processes.by_tid)
+		((struct thread *)entry->pointer)->wait.since_ns = 0;
+}
+
 void pipeline_expect_kernel_frames(struct pipeline *pipeline)
 {
 	kernel_code_prepare(&pipeline->builder.kernel);

@@ -38,6 +38,9 @@ int pipeline_define_attribute(struct pipeline *pipeline, const struct profd_attr
 int pipeline_define_tracepoint(struct pipeline *pipeline, uint32_t attribute, const char *format,
 			       size_t size);
 
+/* Moves the start to when sampling really began. Only before any record or subscriber. */
+void pipeline_move_start(struct pipeline *pipeline, uint64_t start_ns);
+
 /* Starts on the kernel's symbols, which take a while, before a sample needs them. */
 void pipeline_expect_kernel_frames(struct pipeline *pipeline);
 

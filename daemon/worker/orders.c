@@ -39,14 +39,32 @@ static int set_up(struct worker *worker, const struct worker_setup *setup)
 	return worker_watch(worker, pipeline_fd(worker->pipeline), EPOLLIN, WAKE_BACKGROUND);
 }
 
+/* Loading BPF takes a while, which must not look like a time when the target was idle. */
+static int move_start(struct worker *worker)
+{
+	struct profd_features *features = &worker->features;
+	uint64_t start_ns = clock_now_ns();
+	int error = live_source_scan(&worker->source);
+
+	vector_for_each(entry, &worker->source.merge.incoming)
+		if (entry->slot.is_sample)
+			start_ns = MIN(start_ns, entry->slot.time_ns);
+	features->start_realtime_ns += start_ns - features->start_monotonic_ns;
+	features->start_monotonic_ns = start_ns;
+	pipeline_move_start(worker->pipeline, start_ns);
+	return error;
+}
+
 static int begin(struct worker *worker, bool uses_bpf)
 {
+	int error = move_start(worker);
+
 	worker->features.capture = uses_bpf ? "bpf" : "perf";
 	worker->next_round_ns = clock_now_ns() + FIRST_ROUND_NS;
 	worker->feed_from_ns =
 		worker->setup.keep_ns ? 0 : clock_now_ns() + FIRST_SUBSCRIBER_PATIENCE_NS;
-	if (!worker->setup.keep_ns)
-		return 0;
+	if (error || !worker->setup.keep_ns)
+		return error;
 	return recorder_create(worker->pipeline, &worker->features, worker->setup.keep_ns,
 			       memory_share(worker, 4, MAX_RECORDER_BYTES), &worker->recorder);
 }

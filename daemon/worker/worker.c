@@ -165,6 +165,8 @@ static int handle_wake(struct worker *worker, const struct epoll_event *event)
 
 static uint64_t round_due_ns(const struct worker *worker)
 {
+	if (!worker->features.capture)
+		return UINT64_MAX;
 	if (!worker->orders.count || worker->held_up)
 		return worker->next_round_ns;
 	return MIN(worker->next_round_ns, worker->orders.items[0].turn_ns + HOLD_NS);
