@@ -19,6 +19,11 @@ def start_waiting(machine, *command):
     return process
 
 
+def start_with_plugin(machine, library):
+    host = machine.workload("chain.c", "-DPLUGINS")
+    return start_waiting(machine, host, "plugin", BURN_MS, library)
+
+
 def attach_and_release(machine, process, meanwhile=lambda: None):
     """Attaches to a waiting workload, lets it run to its end, and returns the events."""
     capture = Capture(machine, "attach", process.pid, "-o", "attach.profd", errors="replace")
@@ -42,7 +47,7 @@ def test_a_file_that_has_gone_keeps_its_names(root, part, moment, change):
     flags = ("-DLIBRARY", "-shared", "-fPIC") if part == "library" else ()
     path = build(root, *flags)
     if flags:
-        process = start_waiting(root, root.workload("chain.c", "-DPLUGINS"), "plugin", BURN_MS, path)
+        process = start_with_plugin(root, path)
     else:
         process = start_waiting(root, path, "wait", BURN_MS)
     if moment == "before":
@@ -56,7 +61,7 @@ def test_a_file_that_has_gone_keeps_its_names(root, part, moment, change):
 def test_a_replaced_library_is_never_named_after_its_successor(anyone):
     flags = ("-DLIBRARY", "-shared", "-fPIC")
     path = build(anyone, *flags)
-    process = start_waiting(anyone, anyone.workload("chain.c", "-DPLUGINS"), "plugin", BURN_MS, path)
+    process = start_with_plugin(anyone, path)
     change_file(anyone, path, "replaced", *flags)
     stream = attach_and_release(anyone, process)
     assert len(stream.samples()) >= 20 and not stream.samples(within="impostor")
@@ -80,7 +85,8 @@ def test_a_program_in_a_memfd(root):
 @pytest.mark.parametrize("name", [b"two words", b"new\nline", b"caf\xe9\xff", b"odd (deleted)"])
 def test_odd_paths(anyone, name):
     path = build(anyone, name=os.fsdecode(name + b"/" + name))
-    assert_chain(attach_and_release(anyone, start_waiting(anyone, path, "wait", BURN_MS)), FROM_MAIN)
+    process = start_waiting(anyone, path, "wait", BURN_MS)
+    assert_chain(attach_and_release(anyone, process), FROM_MAIN)
     assert_chain(anyone.record("run", "--", path, "plain", BURN_MS, errors="replace"), FROM_MAIN)
 
 

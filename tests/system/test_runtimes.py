@@ -17,7 +17,8 @@ GO_BUILDS = {
     "plain": [],
     "stripped": ["-ldflags=-s -w"],
     "stripped-pie": ["-buildmode=pie", "-ldflags=-s -w"],
-    "external-lld": ["-buildmode=pie", "-ldflags=-s -w -linkmode=external -extldflags=-fuse-ld=lld"],
+    "external-lld": ["-buildmode=pie",
+                     "-ldflags=-s -w -linkmode=external -extldflags=-fuse-ld=lld"],
 }
 
 
@@ -43,8 +44,8 @@ def test_cgo(root):
             "runtime.cgocall", "runtime.asmcgocall"]
 
 
-@pytest.mark.parametrize("flags, spin", [([], "chain::Wheel::spin"),
-                                         (["-Csymbol-mangling-version=v0"], "<chain::Wheel>::spin")])
+@pytest.mark.parametrize("flags, spin", [
+    ([], "chain::Wheel::spin"), (["-Csymbol-mangling-version=v0"], "<chain::Wheel>::spin")])
 def test_rust(machine, flags, spin):
     subprocess.run(["rustc", "-O", "-g", *flags, WORKLOADS / "chain.rs", "-o",
                     machine.directory / "program"], check=True)
@@ -128,7 +129,8 @@ def profile_java(machine, process, write_map):
 def test_the_jvm_with_frame_pointers_and_a_perf_map(root):
     with java(root, "-XX:+PreserveFramePointer") as process:
         _, stream = profile_java(root, process, write_map=True)
-    assert_chain(stream, ["void Chain.outer(int)", "int Chain.leaf(int)", "int Chain.spin(int, int)"])
+    assert_chain(stream, ["void Chain.outer(int)", "int Chain.leaf(int)",
+                          "int Chain.spin(int, int)"])
 
 
 @pytest.mark.slow

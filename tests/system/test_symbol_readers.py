@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.symbols import (LOOKUP, ask_llvm, build, build_here, build_id, look_up, parse_answer,
-                             sections, separate_debug_file, text_addresses)
+from harness.symbols import (LOOKUP, ask_llvm, build, build_go, build_here, build_id, look_up,
+                             parse_answer, sections, separate_debug_file, text_addresses)
 
 
 def assert_agrees_with_llvm(machine, program, reference=None, addresses=None):
@@ -190,6 +190,26 @@ def test_damaged_dwarf_costs_only_lines(machine, section):
         program.write_bytes(damaged)
         answers, _ = look_up(machine, program, addresses)
         assert section == ".symtab" or [answer.symbol for answer in answers] == symbols
+
+
+def test_a_stripped_go_program_agrees_with_its_dwarf_and_survives_damage(machine):
+    program = build_go(machine, "go", "chain.go")
+    addresses = text_addresses(machine, program, 1000)
+    expected = ask_llvm(machine, program, addresses)
+    machine.run("strip", program)
+    answers, _ = look_up(machine, program, addresses)
+    compared = [(answer.lines[0], frames[0]) for answer, frames in zip(answers, expected)
+                if answer.symbol and frames]
+    assert len(compared) > 900
+    assert all(line.line == frame[2] for line, frame in compared)
+
+    damaged, generator = bytearray(program.read_bytes()), random.Random(1)
+    _, offset, size = sections(machine, program)[".gopclntab"]
+    for _ in range(size // 100):
+        damaged[offset + generator.randrange(128, size)] = generator.randrange(256)
+    program.write_bytes(damaged)
+    assert machine.run(LOOKUP, program, errors="replace",
+                       input="".join(f"{address:x}\n" for address in addresses)).stdout
 
 
 def test_a_truncated_file_gets_a_notice(machine):

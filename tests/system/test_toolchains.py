@@ -22,7 +22,8 @@ def assert_whole_chain(machine, program):
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_compilers_and_linkers(machine, compiler, linker):
-    assert_whole_chain(machine, machine.workload("chain.c", f"-fuse-ld={linker}", compiler=compiler))
+    program = machine.workload("chain.c", f"-fuse-ld={linker}", compiler=compiler)
+    assert_whole_chain(machine, program)
 
 
 @pytest.mark.parametrize("compiler, flags", [

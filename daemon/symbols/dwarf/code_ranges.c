@@ -44,7 +44,7 @@ static bool read_old_item(struct list *list, struct cursor *cursor)
 	uint64_t start = cursor_number(cursor, size);
 	uint64_t end = cursor_number(cursor, size);
 
-	if (start == UINT64_MAX >> (64 - 8 * size))
+	if (start == (size == 4 ? UINT32_MAX : UINT64_MAX))
 		list->base = end;
 	else
 		add(list, list->base + start, list->base + end);

@@ -3,9 +3,13 @@
 #include <dwarf.h>
 #include <errno.h>
 
+#include "common/macros.h"
 #include "daemon/symbols/dwarf/code_ranges.h"
 
 #define MAX_OVERLAPS 1024
+
+/* The pieces that declarations were read from add up, and are seldom needed twice. */
+#define MAX_RESIDENT_INFO_BYTES (8 * MIB)
 
 struct scopes {
 	VECTOR(struct scope) all;
@@ -153,7 +157,10 @@ static const struct scopes *get_scopes(struct unit *unit)
 		unit->file->damaged = true;
 	}
 	vector_deinit(&walk.levels);
-	section_release(info, unit->root_offset, size);
+	if (info->memory_bytes > MAX_RESIDENT_INFO_BYTES)
+		section_release(info, 0, info->size);
+	else
+		section_release(info, unit->root_offset, size);
 	unit->file->index_bytes += scopes->all.count * sizeof(struct scope) +
 				   ranges_memory_bytes(&scopes->code) +
 				   ranges_memory_bytes(&scopes->containers);
