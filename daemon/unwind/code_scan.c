@@ -4,12 +4,14 @@
 #include "daemon/unwind/instruction.h"
 
 #define MAX_INSTRUCTIONS 3000
+#define MAX_EDGE_INSTRUCTIONS 20
 #define MAX_PENDING_PATHS 32
 #define MAX_BRANCH_TARGETS 256
 #define MAX_OFFSET (RULE_MAX_FRAME_BYTES / 4)
-#define MAX_START_DISTANCE 1024
+#define MAX_START_DISTANCE 4096
 #define MAX_START_GUESSES 8
 #define CALL_ALIGNMENT 16
+#define FUNCTION_ALIGNMENT 16
 
 enum base {
 	BASE_NONE,
@@ -29,8 +31,8 @@ struct path {
 	struct place sp;
 	struct place fp;
 	bool has_called;
-	struct place sp_at_call;
-	uint32_t saved; /* registers whose first value this path stored in their slot */
+	struct place sp_at_call; /* the first */
+	uint32_t saved;          /* registers whose first value this path stored in their slot */
 	uint32_t
 		restored; /* registers that it loaded from a slot that was filled before it began */
 	struct place slots[SNAPSHOT_REGISTERS];
@@ -39,11 +41,13 @@ struct path {
 struct scan {
 	const struct code_site *site;
 	uint64_t goal; /* when scanning from a function's start; otherwise 0 */
+	bool straight; /* follow only a few instructions, none of which leaves the line */
 	size_t budget;
 	size_t pending_count;
 	size_t target_count;
-	bool has_tail_call;
-	struct path tail_call; /* the first path that ended in an indirect jump, and could be one */
+	/* Exits that are less certain than a sound return. Their pc is 0 until one is found. */
+	struct path tail_call;
+	struct path misaligned_return;
 	struct path pending[MAX_PENDING_PATHS];
 	uint64_t targets[MAX_BRANCH_TARGETS];
 };
@@ -104,7 +108,7 @@ static void execute(const struct abi *abi, const struct instruction *instruction
 	transfer_registers(abi, instruction, path);
 	path->sp = place_add(path->sp, instruction->sp_change);
 	path->pc += instruction->size;
-	if (instruction->flow == FLOW_CALL) {
+	if (instruction->flow == FLOW_CALL && !path->has_called) {
 		path->has_called = true;
 		path->sp_at_call = path->sp;
 	}
@@ -139,16 +143,20 @@ static bool make_rule(const struct abi *abi, const struct path *path, struct pla
  * A path runs on from a call that never returns into the next function, and finds its return. That
  * shows: the call would have been made with a misaligned stack, or lost the link register.
  */
+static bool is_sound_exit(const struct abi *abi, const struct path *path)
+{
+	if (!path->has_called)
+		return true;
+	if (!abi->call_pushes)
+		return path->restored & REGISTER_BIT(ARM64_LR);
+	return path->sp.base != path->sp_at_call.base ||
+	       (path->sp.offset + abi->call_pushes - path->sp_at_call.offset) % CALL_ALIGNMENT == 0;
+}
+
 static bool rule_from_exit(const struct abi *abi, const struct path *path, struct frame_rule *ret)
 {
-	struct place cfa = place_add(path->sp, abi->call_pushes);
-
-	if (path->has_called && !abi->call_pushes && !(path->restored & REGISTER_BIT(ARM64_LR)))
-		return false;
-	if (path->has_called && cfa.base == path->sp_at_call.base &&
-	    (cfa.offset - path->sp_at_call.offset) % CALL_ALIGNMENT)
-		return false;
-	return make_rule(abi, path, cfa, path->restored, ret);
+	return path->pc &&
+	       make_rule(abi, path, place_add(path->sp, abi->call_pushes), path->restored, ret);
 }
 
 /* @path began at the function's start, so its places must be turned round. */
@@ -221,6 +229,24 @@ static void defer(struct scan *scan, const struct path *path, uint64_t target)
 	scan->pending[scan->pending_count++].pc = target;
 }
 
+static bool leave(struct scan *scan, const struct path *path, enum flow flow,
+		  struct frame_rule *ret)
+{
+	const struct abi *abi = scan->site->abi;
+
+	if (scan->goal || !rule_from_exit(abi, path, ret))
+		return false;
+	if (flow == FLOW_RETURN && is_sound_exit(abi, path))
+		return true;
+	if (is_sound_exit(abi, path) && !scan->tail_call.pc)
+		scan->tail_call = *path;
+
+	/* gcc does not align the stack for a callee that it knows not to need that. */
+	if (flow == FLOW_RETURN && abi->call_pushes && !path->saved)
+		scan->misaligned_return = *path;
+	return false;
+}
+
 static bool follow(struct scan *scan, struct path *path, struct frame_rule *ret)
 {
 	const struct code_site *site = scan->site;
@@ -230,6 +256,9 @@ static bool follow(struct scan *scan, struct path *path, struct frame_rule *ret)
 		if (scan->goal && path->pc == scan->goal)
 			return rule_from_entry(site, path, ret);
 		if (!instruction_decode(site->abi, site->code, path->pc, &instruction))
+			return false;
+		if (scan->straight && instruction.flow != FLOW_NEXT &&
+		    instruction.flow != FLOW_RETURN)
 			return false;
 		execute(site->abi, &instruction, path);
 		if (!scan->goal && site->abi->call_pushes &&
@@ -246,14 +275,9 @@ static bool follow(struct scan *scan, struct path *path, struct frame_rule *ret)
 			path->pc = instruction.target;
 			break;
 		case FLOW_INDIRECT_JUMP:
-			if (!scan->goal && !scan->has_tail_call &&
-			    rule_from_exit(site->abi, path, ret)) {
-				scan->has_tail_call = true;
-				scan->tail_call = *path;
-			}
-			return false;
 		case FLOW_RETURN:
-			return !scan->goal && rule_from_exit(site->abi, path, ret);
+			return leave(scan, path, instruction.flow, ret);
+		case FLOW_TABLE_JUMP:
 		case FLOW_TRAP:
 			return false;
 		default:
@@ -266,7 +290,7 @@ static bool follow(struct scan *scan, struct path *path, struct frame_rule *ret)
 static bool explore(struct scan *scan, uint64_t start, uint64_t goal, struct frame_rule *ret)
 {
 	scan->goal = goal;
-	scan->budget = MAX_INSTRUCTIONS;
+	scan->budget = scan->straight ? MAX_EDGE_INSTRUCTIONS : MAX_INSTRUCTIONS;
 	scan->target_count = 0;
 	scan->pending_count = 1;
 	scan->pending[0] = (struct path){ .pc = start,
@@ -307,7 +331,7 @@ static bool could_start_function(const struct code_site *site, uint64_t address)
 
 	if (ends_with(site->abi, site->code, address, ~(1U << FLOW_NEXT | 1U << FLOW_BRANCH)))
 		return true;
-	if (address % 16)
+	if (address % FUNCTION_ALIGNMENT)
 		return false;
 	if (site->abi->machine == MACHINE_ARM64)
 		return code_matches(site->code, address - 4, "\x1f\x20\x03\xd5", 4);
@@ -332,14 +356,15 @@ static bool opens_frame(const struct code_site *site, uint64_t address)
 	return false;
 }
 
-static bool explore_from_guessed_start(struct scan *scan, struct frame_rule *ret)
+/* Tries the nearest addresses that are multiples of @alignment and look like a function's start. */
+static bool explore_from_guessed_start(struct scan *scan, unsigned alignment,
+				       struct frame_rule *ret)
 {
 	const struct code_site *site = scan->site;
-	int guesses = 0;
+	uint64_t start = (site->pc - 1) / alignment * alignment;
 
-	for (uint64_t back = 1; back <= MAX_START_DISTANCE && guesses < MAX_START_GUESSES; back++) {
-		uint64_t start = site->pc - back;
-
+	for (int guesses = 0; site->pc - start <= MAX_START_DISTANCE && guesses < MAX_START_GUESSES;
+	     start -= alignment) {
 		if (!opens_frame(site, start) || !could_start_function(site, start))
 			continue;
 		if (explore(scan, start, site->pc, ret))
@@ -349,19 +374,42 @@ static bool explore_from_guessed_start(struct scan *scan, struct frame_rule *ret
 	return false;
 }
 
+/* Leaves the large arrays as they are. */
+static void scan_init(struct scan *scan, const struct code_site *site, bool straight)
+{
+	scan->site = site;
+	scan->straight = straight;
+	scan->tail_call.pc = scan->misaligned_return.pc = 0;
+}
+
+bool code_scan_find_edge_rule(const struct code_site *site, struct frame_rule *ret)
+{
+	struct scan scan;
+
+	scan_init(&scan, site, true);
+	if (!explore(&scan, site->pc, 0, ret) &&
+	    !(site->function_start && explore(&scan, site->function_start, site->pc, ret)))
+		return false;
+	ret->flags &= ~RULE_GUESSED;
+	return true;
+}
+
 bool code_scan_find_rule(const struct code_site *site, struct frame_rule *ret)
 {
 	struct scan scan;
 
-	scan.site = site;
-	scan.has_tail_call = false;
+	scan_init(&scan, site, false);
 	if (explore(&scan, site->pc, 0, ret))
 		return true;
 	if (site->function_start && explore(&scan, site->function_start, site->pc, ret))
 		return true;
-	if (scan.has_tail_call)
-		return rule_from_exit(site->abi, &scan.tail_call, ret);
-	return !site->generated && !site->function_start && explore_from_guessed_start(&scan, ret);
+	if (rule_from_exit(site->abi, &scan.tail_call, ret))
+		return true;
+	if (!site->generated && !site->function_start &&
+	    (explore_from_guessed_start(&scan, FUNCTION_ALIGNMENT, ret) ||
+	     explore_from_guessed_start(&scan, 1, ret)))
+		return true;
+	return rule_from_exit(site->abi, &scan.misaligned_return, ret);
 }
 
 bool code_follows_call(const struct abi *abi, const struct code *code, uint64_t address)
@@ -377,6 +425,9 @@ bool code_runs_straight(const struct abi *abi, const struct code *code, uint64_t
 	for (; instruction_decode(abi, code, start, &instruction); start += instruction.size) {
 		if (address - start < instruction.size)
 			return true;
+		if (instruction.flow == FLOW_CALL &&
+		    instruction.target > start + instruction.size && instruction.target <= address)
+			break;
 		if (instruction.flow != FLOW_NEXT && instruction.flow != FLOW_CALL &&
 		    instruction.flow != FLOW_BRANCH)
 			break;

@@ -22,9 +22,12 @@ struct code_site {
 
 bool code_scan_find_rule(const struct code_site *site, struct frame_rule *ret);
 
+/* Only in a prologue or an epilogue, where a few instructions in a row leave no doubt. */
+bool code_scan_find_edge_rule(const struct code_site *site, struct frame_rule *ret);
+
 /* Whether the instruction that ends at @address could be a call. */
 bool code_follows_call(const struct abi *abi, const struct code *code, uint64_t address);
 
-/* Whether @address comes after @start with no jump, return or trap between them. */
+/* Whether @address comes after @start with no jump, return, trap or called function between. */
 bool code_runs_straight(const struct abi *abi, const struct code *code, uint64_t start,
 			uint64_t address);

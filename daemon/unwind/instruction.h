@@ -10,6 +10,7 @@ enum flow {
 	FLOW_BRANCH, /* to @target, or on */
 	FLOW_JUMP,   /* to @target */
 	FLOW_INDIRECT_JUMP,
+	FLOW_TABLE_JUMP, /* an indirect one that stays within its function */
 	FLOW_RETURN,
 	FLOW_TRAP,
 };

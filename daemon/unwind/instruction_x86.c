@@ -48,6 +48,7 @@ struct fields {
 	uint8_t reg;       /* the same field, as a register */
 	uint8_t direct;    /* the other operand, if it is a register */
 	uint8_t base;      /* the other operand's base, if it is memory without an index */
+	bool indexed;
 	int32_t displacement;
 	int32_t immediate;
 };
@@ -94,7 +95,6 @@ static void read_modrm(struct cursor *cursor, struct fields *fields)
 {
 	uint8_t modrm = cursor_u8(cursor), mode = modrm >> 6, low = modrm & 7;
 	uint8_t high = fields->rex & REX_B ? 8 : 0;
-	bool indexed = false;
 
 	fields->extension = modrm >> 3 & 7;
 	fields->reg = fields->extension | (fields->rex & REX_R ? 8 : 0);
@@ -105,12 +105,12 @@ static void read_modrm(struct cursor *cursor, struct fields *fields)
 	if (low == ENCODED_RSP) {
 		uint8_t sib = cursor_u8(cursor);
 
-		indexed = (sib >> 3 & 7) != ENCODED_RSP || fields->rex & REX_X;
+		fields->indexed = (sib >> 3 & 7) != ENCODED_RSP || fields->rex & REX_X;
 		low = sib & 7;
 	}
 	bool has_base = mode != 0 || low != ENCODED_RBP;
 	fields->displacement = read_signed(cursor, mode == 2 || !has_base ? 4 : mode);
-	if (has_base && !indexed)
+	if (has_base && !fields->indexed)
 		fields->base = low | high;
 }
 
@@ -315,6 +315,20 @@ static void describe_effect(const struct fields *fields, struct instruction *ins
 	}
 }
 
+static void refine_indirect_jump(const struct code *code, uint64_t address,
+				 const struct fields *fields, struct instruction *jump)
+{
+	/* A switch jumps through a table of addresses, or adds an entry to the table's own. */
+	if (fields->indexed ||
+	    (fields->direct != ENCODED_NONE && code_matches(code, address - 2, "\x01", 1)))
+		jump->flow = FLOW_TABLE_JUMP;
+
+	/* The PLT's header, "push GOT+8; jmp *GOT+16", goes to a resolver that pops two words. */
+	if (fields->direct == ENCODED_NONE && fields->base == ENCODED_NONE &&
+	    code_matches(code, address - 6, "\xff\x35", 2))
+		jump->sp_change = 16;
+}
+
 bool instruction_decode_x86(const struct code *code, uint64_t address, struct instruction *ret)
 {
 	struct cursor cursor = code_read(code, address, MAX_INSTRUCTION_BYTES);
@@ -329,10 +343,7 @@ bool instruction_decode_x86(const struct code *code, uint64_t address, struct in
 	ret->target = address + ret->size + (uint64_t)(int64_t)fields.immediate;
 	if (fields.map == MAP_PRIMARY)
 		describe_effect(&fields, ret);
-
-	/* The PLT's header, "push GOT+8; jmp *GOT+16", goes to a resolver that pops two words. */
-	if (ret->flow == FLOW_INDIRECT_JUMP && fields.direct == ENCODED_NONE &&
-	    fields.base == ENCODED_NONE && code_matches(code, address - 6, "\xff\x35", 2))
-		ret->sp_change = 16;
+	if (ret->flow == FLOW_INDIRECT_JUMP)
+		refine_indirect_jump(code, address, &fields, ret);
 	return true;
 }

@@ -15,6 +15,7 @@ struct landmark {
 	enum rule_kind kind;
 	uint8_t first;
 	uint8_t last;
+	bool returns_through_rdx;
 	uint8_t size;
 	uint16_t bytes[28];
 };
@@ -37,6 +38,9 @@ static const struct landmark landmarks[] = {
 	{ MACHINE_X86_64, RULE_ROOT_IN_CHILD, 2, 4,
 	  BYTES(X86_SYSCALL, 0x85, 0xc0, 0x75, ANY, MUSL_X86_CHILD) },
 	{ MACHINE_X86_64, RULE_ROOT, 0, 14, BYTES(MUSL_X86_CHILD) },
+	/* musl's vfork: pop rdx; mov eax,SYS_vfork; syscall; push rdx */
+	{ MACHINE_X86_64, RULE_FRAME, 1, 8, .returns_through_rdx = true,
+	  BYTES(0x5a, 0xb8, 58, 0, 0, 0, X86_SYSCALL, 0x52) },
 	/* Go's clone: mov eax,SYS_clone; syscall; cmp rax,0 */
 	{ MACHINE_X86_64, RULE_ROOT_IN_CHILD, 7, 11,
 	  BYTES(0xb8, 56, 0, 0, 0, X86_SYSCALL, 0x48, 0x83, 0xf8, 0) },
@@ -71,6 +75,18 @@ static bool matches(const struct landmark *landmark, const struct code *code, ui
 	return !cursor.failed;
 }
 
+static void make_rule(const struct landmark *landmark, const struct abi *abi, unsigned offset,
+		      struct frame_rule *ret)
+{
+	rule_init_entry(ret, abi);
+	ret->kind = landmark->kind;
+	ret->flags = offset == 0 ? RULE_TRAMPOLINE : 0;
+	if (landmark->returns_through_rdx) {
+		ret->cfa.offset = 0;
+		ret->return_address = value_in_register(X86_RDX, 0);
+	}
+}
+
 bool landmark_find_rule(const struct code_site *site, struct frame_rule *ret)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(landmarks); i++) {
@@ -83,9 +99,7 @@ bool landmark_find_rule(const struct code_site *site, struct frame_rule *ret)
 		for (unsigned offset = landmark->first; offset <= last; offset++) {
 			if (!matches(landmark, site->code, site->pc - offset))
 				continue;
-			rule_init_entry(ret, site->abi);
-			ret->kind = landmark->kind;
-			ret->flags = offset == 0 ? RULE_TRAMPOLINE : 0;
+			make_rule(landmark, site->abi, offset, ret);
 			return true;
 		}
 	}

@@ -220,6 +220,22 @@ static bool find_ordinary_rule(struct unwind_rules *rules, const struct code_sit
 	       ret->cfa.offset > site->abi->call_pushes;
 }
 
+/* On arm64, LLVM before version 15 describes a prologue only at its end, and no epilogue. */
+static void correct_at_edges(struct unwind_rules *rules, uint64_t pc, struct frame_rule *rule)
+{
+	struct code_site site = { rules->abi, code_around(rules, pc), pc };
+	struct frame_rule exact;
+	struct function function;
+
+	if (rule->kind != RULE_FRAME || rule->flags || rule->operation_count ||
+	    !unwind_rules_find_function(rules, pc, &function))
+		return;
+	if (rule->cfa.source == ARM64_SP && !rule->cfa.offset)
+		site.function_start = function.address;
+	if (code_scan_find_edge_rule(&site, &exact))
+		memcpy(rule, &exact, rule_size(&exact));
+}
+
 static void work_out_rule(struct unwind_rules *rules, uint64_t pc, bool returned,
 			  struct frame_rule *ret)
 {
@@ -265,10 +281,13 @@ const struct frame_rule *unwind_rules_find(struct unwind_rules *rules, uint64_t 
 
 	if (rule)
 		return rule;
-	if (rules->abi)
-		work_out_rule(rules, pc, returned, &rules->scratch);
-	else
+	if (!rules->abi) {
 		rule_init(&rules->scratch, RULE_UNKNOWN);
+		return &rules->scratch;
+	}
+	work_out_rule(rules, pc, returned, &rules->scratch);
+	if (!returned && rules->abi->machine == MACHINE_ARM64)
+		correct_at_edges(rules, pc, &rules->scratch);
 	return remember_rule(rules, key);
 }
 

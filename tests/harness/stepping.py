@@ -15,6 +15,7 @@ from .machine import wait_until
 from .perf_data import ARM64_REGISTERS, PerfData
 
 STACK_BYTES = 24 * 1024
+MAX_STEPS = 50_000
 
 
 @dataclass
@@ -122,8 +123,9 @@ def step_natively(machine, program, loader_steps=0):
                 _ptrace(SINGLESTEP, tid, None, number if thread.signalled else 0)
             tid, status = os.waitpid(-pid, WAIT_FOR_THREADS)
     trace.mappings = _executable_mappings(pid)
-    _ptrace(CONT, pid, None, None)
+    _ptrace(SETOPTIONS, pid, None, 0)
     process.kill()
+    _ptrace(CONT, pid, None, None)
     return trace
 
 
@@ -154,23 +156,46 @@ class _DebugStub:
             data += bytes.fromhex(reply)
         return data
 
+    def run_to(self, address):
+        self.ask(f"Z0,{address:x},4")
+        stop = self.ask("c")
+        self.ask(f"z0,{address:x},4")
+        return stop
+
+
+def _end_of_exclusive_loop(words, pc):
+    """A step makes a store-exclusive fail, so its loop, in a function of its own, is run whole."""
+    if words(pc) & 0x3fe00000 != 0x08400000:
+        return None
+    return next(address for address in range(pc, pc + 64, 4) if words(address) == 0xd65f03c0)
+
 
 def step_arm64(machine, program):
     """A static program of one thread, in an emulator that signs return addresses."""
-    path = machine.directory / "stub"
-    machine.start("qemu-aarch64", "-cpu", "max,pauth-impdef=on", "-g", path, program)
     trace, thread, stop, top = Trace("aarch64"), Thread(), "", None
+    headers = [line.split() for line in machine.run("readelf", "-lW", program).stdout.splitlines()]
+    trace.mappings = [(int(row[2], 16), int(row[2], 16) + int(row[4], 16), int(row[1], 16),
+                       str(program)) for row in headers if row[:1] == ["LOAD"] and "E" in row]
+    image, path = program.read_bytes(), machine.directory / "stub"
+
+    def words(address):
+        return struct.unpack_from("<I", image, trace.locate(address)[1])[0]
+
+    machine.start("qemu-aarch64", "-cpu", "max,pauth-impdef=on", "-g", path, program)
     with socket.socket(socket.AF_UNIX) as connection:
         wait_until(lambda: connection.connect_ex(str(path)) == 0)
+        connection.settimeout(30)
         stub = _DebugStub(connection)
-        while not stop.startswith("W"):
+        for _ in range(MAX_STEPS):
             values = struct.unpack_from("<33Q", bytes.fromhex(stub.ask("g")))
             registers = dict(zip(ARM64_REGISTERS, values))
             top = top or registers["sp"]
             trace.observe(thread, registers, lambda sp, _: stub.read(sp, top - sp + 8))
             thread.signalled = stop[1:3] == stub.GDB_SIGUSR1
-            stop = stub.ask("S" + stub.GDB_SIGUSR1 if thread.signalled else "s")
-    headers = [line.split() for line in machine.run("readelf", "-lW", program).stdout.splitlines()]
-    trace.mappings = [(int(row[2], 16), int(row[2], 16) + int(row[4], 16), int(row[1], 16),
-                       str(program)) for row in headers if row[:1] == ["LOAD"] and "E" in row]
-    return trace
+            if thread.signalled:
+                stop = stub.ask("vCont;S" + stub.GDB_SIGUSR1)
+            elif end := _end_of_exclusive_loop(words, registers["pc"]):
+                stop = stub.run_to(end)
+            elif (stop := stub.ask("s")).startswith("W"):
+                return trace
+    raise AssertionError("the program does not end")
