@@ -57,7 +57,7 @@ bool line_program_step(const struct line_program *program, struct cursor *code,
 	if (row->ends_sequence)
 		*row = (struct line_row){ .file = 1, .line = 1 };
 	while (cursor_left(code)) {
-		uint8_t opcode = cursor_u8(code);
+		uint8_t opcode = *code->at++;
 
 		if (opcode >= program->opcode_base) {
 			unsigned special = opcode - program->opcode_base;
