@@ -74,6 +74,7 @@ export class Comparison {
       ].filter(Boolean).join(", "),
       tone: side.lost || !side.complete ? "bad" : "",
     })));
+    showChanges(description);
     this.flame = new FlameGraph({
       tree: new CallTree(stepsToParent, ids),
       functions,
@@ -85,7 +86,6 @@ export class Comparison {
       this.widthSide = side;
       this.refresh();
     });
-    showChanges(description);
   }
 
   refresh() {

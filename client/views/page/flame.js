@@ -14,7 +14,7 @@ import { formatShare } from "./format.js";
  */
 
 const ROW_HEIGHT = 18;
-const MIN_BOX_WIDTH = 1;
+const MIN_BOX_WIDTH = 2;
 const MIN_LABEL_WIDTH = 24;
 
 /**
@@ -204,7 +204,7 @@ export class FlameGraph {
     pen.globalAlpha = node < this.zoomed || (this.matched && !isMatch) ? 0.55 : 1;
     pen.fillStyle = isMatch ? matchColour() : node ? colourOf(node) : neutralColour();
     pen.beginPath();
-    pen.roundRect(x, y, Math.max(width - 1, width / 2), ROW_HEIGHT - 1, 2);
+    pen.roundRect(x, y, width - 1, ROW_HEIGHT - 1, 2);
     pen.fill();
     pen.globalAlpha = 1;
     pen.fillStyle = pen.strokeStyle = ink;
