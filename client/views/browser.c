@@ -180,12 +180,12 @@ int browser_update(struct browser *browser, size_t load_steps)
 	    browser->end_ns > browser->profile->summary.start_ns + BROWSER_RECENT_NS)
 		selection.from_ns = browser->end_ns - BROWSER_RECENT_NS;
 
-	if (vector_reserve(&filters, selection.filter_count + browser->trail.count))
-		return -ENOMEM;
 	for (size_t i = 0; i < selection.filter_count; i++)
-		filters.items[filters.count++] = selection.filters[i];
+		if (vector_push(&filters, selection.filters[i]))
+			return -ENOMEM;
 	for (size_t i = 1; i < browser->trail.count; i++)
-		filters.items[filters.count++] = browser->trail.items[i].filter;
+		if (vector_push(&filters, browser->trail.items[i].filter))
+			return -ENOMEM;
 	selection.filters = filters.items;
 	selection.filter_count = filters.count;
 
