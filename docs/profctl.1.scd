@@ -152,8 +152,21 @@ its samples and losses.
 *profctl annotate* [_FILE_] _FUNCTION_
 	Show a function's source with the weight of each line.
 
-*profctl diff* _BEFORE_ _AFTER_
-	Compare two recordings by function, and tell sampling noise from change.
+	*--source-map* _OLD_=_NEW_
+		Sources that were built under _OLD_ are now under _NEW_.
+
+	*--context* _N_
+		Lines to show around each that has weight; 4 by default.
+
+*profctl diff* _BEFORE_ [_AFTER_]
+	Compare two recordings by function, and tell sampling noise from change. It
+	takes *--sort*, *--threshold*, *--json* and *-o*.
+
+	*--fail-above* _PERCENT_
+		Exit with 1 if a function's share really grew by more points.
+
+	*--format* text|json|html
+		The last is a differential flame graph.
 
 *profctl export* [_FILE_] *--format* _FORMAT_ [*-o* _FILE_]
 	Write html, folded, pprof, firefox, text, qperfstream, json or compact.

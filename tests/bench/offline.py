@@ -2,6 +2,7 @@
 
 import time
 
+from harness.captures import let_burn
 from harness.page import Page, open_browser
 
 from .cost import busy_redis
@@ -33,8 +34,11 @@ def report(machine, seconds):
     It is also spared inlined functions and call graphs, with --no-inline -g none.
     """
     def record(kind, samples, *options):
-        program = machine.start(machine.workload("word_index.cpp"), samples / HIGH_HZ, 2)
-        return kind(machine, program.pid, *options).stop(after_s=3600)
+        program = machine.start(machine.workload("word_index.cpp"), 1e6, 2)
+        recorder = kind(machine, program.pid, *options)
+        let_burn(program, samples / HIGH_HZ)
+        program.kill()
+        return recorder.stop(after_s=600)
 
     wanted = SAMPLES_A_SECOND * seconds
     perf = record(Perf, wanted / 10, *clock(HIGH_HZ), *DWARF)
