@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -26,6 +27,21 @@ static _Noreturn void wait_and_exec(int gate, char **argv, bool stdout_taken)
 	_exit(error == ENOENT ? 127 : 126);
 }
 
+/* The daemon names a session after its target, which must not be called "profctl" meanwhile. */
+static pid_t fork_named(const char *name)
+{
+	char own_name[16];
+
+	prctl(PR_GET_NAME, own_name);
+	prctl(PR_SET_NAME, name);
+
+	pid_t pid = fork();
+
+	if (pid)
+		prctl(PR_SET_NAME, own_name);
+	return pid;
+}
+
 int held_command_init(struct held_command *command, char **argv, bool stdout_taken)
 {
 	int pair[2];
@@ -34,7 +50,7 @@ int held_command_init(struct held_command *command, char **argv, bool stdout_tak
 		return log_errno(-errno, "cannot start %s", argv[0]);
 
 	AUTO_CLOSE int ours = pair[0], theirs = pair[1];
-	pid_t pid = fork();
+	pid_t pid = fork_named(basename(argv[0]));
 
 	if (pid < 0)
 		return log_errno(-errno, "cannot start %s", argv[0]);

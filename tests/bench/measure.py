@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -76,6 +77,9 @@ class Measured:
         wall_s = time.monotonic() - self.began
         os.close(pidfd)
         _, status, usage = os.wait4(self.process.pid, 0)
+        # This figure misses no peak, but starts from our own, which the child had before its exec.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            rss_mb = max(rss_mb, usage.ru_maxrss * 1024 / 1e6)
         self.process.returncode = os.waitstatus_to_exitcode(status)
         with self.stderr:
             self.stderr.seek(0)

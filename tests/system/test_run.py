@@ -29,6 +29,7 @@ def test_passes_on_stdio_and_exit_status(anyone):
 def test_prints_the_top_functions(machine):
     result = machine.profctl("run", "--", machine.workload("shares.c"), 0.2)
     assert "burn_half" in result.stderr and result.stdout == ""
+    assert "samples of shares (" in result.stderr
 
 
 def test_the_command_inherits_nothing_of_ours(machine):
