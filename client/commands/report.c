@@ -246,7 +246,10 @@ static int print_text(FILE *out, const struct profile *profile, const query_vect
 	int r = profile_print_summary(out, profile);
 
 	vector_for_each(query, queries)
-		r = r ?: query_print(out, profile, query, "\n", "");
+		r = r
+			    ?: query_print(out, profile, query,
+					   queries->count == 1 || query->shape != QUERY_GROUPS,
+					   "\n", "");
 	return r;
 }
 

@@ -71,8 +71,7 @@ static bool select_sample(struct recoding *recoding, struct profd_sample *given)
 	    !selector_take(recoding->selector, sample, &amount))
 		return false;
 	given->weight = amount.weight;
-	if (!amount.count)
-		given->time_ns = source->selection.to_ns;
+	given->time_ns = MIN(given->time_ns, source->selection.to_ns ?: UINT64_MAX);
 	count_sample(&recoding->totals, profile, sample);
 	return true;
 }

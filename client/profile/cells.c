@@ -21,12 +21,14 @@ struct collector {
 	struct cells *cells;
 	struct first_cell *by_stack;
 	struct map others;
+	struct map waited; /* so far, by each thread whose wait goes on */
 };
 
 static void collector_deinit(struct collector *collector)
 {
 	free(collector->by_stack);
 	map_deinit(&collector->others);
+	map_deinit(&collector->waited);
 }
 
 static uint64_t context_of(const struct profile_sample *sample, uint32_t dimensions)
@@ -64,6 +66,21 @@ static int find_cell(struct collector *collector, const struct profile_sample *s
 	return 0;
 }
 
+/* The length of the duration that @sample ends, with its earlier slices, selected or not. */
+static int measure_duration(struct collector *collector, const struct profile *profile,
+			    const struct profile_sample *sample, uint64_t *ret_ns)
+{
+	uint64_t thread = profile->threads.items[sample->thread].birth_key;
+	uint64_t earlier_ns = map_get(&collector->waited, thread);
+
+	*ret_ns = (earlier_ns + sample->weight) / sample->count;
+	if (sample->continued && *ret_ns)
+		return map_set(&collector->waited, thread, earlier_ns + sample->weight);
+	if (earlier_ns)
+		map_remove(&collector->waited, thread);
+	return 0;
+}
+
 int cells_collect(struct cells *cells, const struct profile *profile,
 		  const struct selection *selection)
 {
@@ -82,16 +99,16 @@ int cells_collect(struct cells *cells, const struct profile *profile,
 		struct cell fresh = { i, sample->stack, columns[sample->event] - 1 };
 		struct cell_member member = { .sample = i };
 		struct amount amount;
+		bool listed = cells->list_members && columns[sample->event] == 1;
 
+		if (listed && measure_duration(&collector, profile, sample, &member.duration_ns))
+			return -ENOMEM;
 		if (!columns[sample->event] || !selector_take(selector, sample, &amount))
 			continue;
 		if (find_cell(&collector, sample, fresh, &member.cell))
 			return -ENOMEM;
 		amount_add(&cells->list.items[member.cell].amount, amount);
-		if (!cells->list_members || fresh.column || !amount.count)
-			continue;
-		member.mean_weight = sample->weight / sample->count;
-		if (vector_push(&cells->members, member))
+		if (listed && amount.count && vector_push(&cells->members, member))
 			return -ENOMEM;
 	}
 	return 0;

@@ -17,7 +17,7 @@ struct cell {
 
 /* A sample that ended in the range, and the cell that it went to. */
 struct cell_member {
-	uint64_t mean_weight;
+	uint64_t duration_ns; /* the mean, if it was merged */
 	uint32_t sample;
 	uint32_t cell;
 };

@@ -15,7 +15,8 @@ static uint64_t merge_key(const struct profile_sample *sample)
 {
 	uint64_t key = key_mix((uint64_t)sample->stack << 32 | sample->thread, sample->label);
 
-	return key_mix(key, (uint64_t)sample->event << 32 | sample->cpu << 1 | sample->failed);
+	return key_mix(key, (uint64_t)sample->event << 32 | sample->cpu << 2 |
+				    sample->continued << 1 | sample->failed);
 }
 
 /* The newest quarter stays as it is, and so do durations that span steps. */

@@ -146,7 +146,7 @@ static void suggest_from(struct suggestions *suggestions, const struct profile *
 	if (!wanted || query_run(profile, &query, &table))
 		return;
 	for (const struct row *row = row_next(table->root); row; row = row_next(row)) {
-		if (!filter->anywhere && !row->cost->self.count)
+		if (!filter->anywhere && !row->cost->self.weight)
 			continue;
 		label.size = 0;
 		group_put_label(&label, profile, &row->group);

@@ -175,15 +175,22 @@ void table_print_heading(FILE *out, const struct profile *profile, const struct 
 }
 
 int query_print(FILE *out, const struct profile *profile, const struct query *query,
-		const char *before, const char *after)
+		bool even_if_empty, const char *before, const char *after)
 {
 	AUTO(table_destroy_guard) struct table *table = NULL;
 	int r = query_run(profile, query, &table);
 
-	if (r || !table->root->child_count)
+	if (r || (!table->root->child_count && !even_if_empty))
 		return r;
 	fputs(before, out);
 	table_print_heading(out, profile, table);
+	if (!table->root->child_count) {
+		fputs(table->root->cost->total.weight
+			      ? "None of those has that function on its stack.\n"
+			      : "",
+		      out);
+		return 0;
+	}
 	if (query->shape != QUERY_GROUPS)
 		fprintf(out, "Below each row are its %s%s\n",
 			query_goes_outwards(query) ? "callers" : "callees",
@@ -201,7 +208,7 @@ int profile_print_top(FILE *out, const struct profile *profile, size_t max_rows)
 
 	vector_for_each(query, &queries) {
 		query->max_rows = query->by_count > 1 ? MAX(max_rows / 4, 1) : max_rows;
-		r = r ?: query_print(out, profile, query, "", "\n");
+		r = r ?: query_print(out, profile, query, false, "", "\n");
 	}
 	return r;
 }

@@ -19,6 +19,6 @@ int table_print(FILE *out, const struct profile *profile, const struct query *qu
 /* For each column, its event and how much of that was selected. */
 void table_print_heading(FILE *out, const struct profile *profile, const struct table *table);
 
-/* Runs @query, and unless it selects nothing, prints heading and table between two texts. */
+/* Runs @query, and prints heading and table between two texts. */
 int query_print(FILE *out, const struct profile *profile, const struct query *query,
-		const char *before, const char *after);
+		bool even_if_empty, const char *before, const char *after);

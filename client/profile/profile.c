@@ -6,7 +6,7 @@
 #include "client/profile/intake.h"
 
 #define EVENTS_BETWEEN_CHECKS 256
-#define MAX_CPU 0x7fff
+#define MAX_CPU 0x3fff
 #define MAX_ERRNO 4095
 
 int profile_tables_init(struct profile *profile)
@@ -202,6 +202,22 @@ static int describe(struct profile *profile, const struct profd_event *event,
 	return intern_buffer(profile, text, ret);
 }
 
+/* A long wait comes in slices. Between two different waits, the thread has run for a moment. */
+static void link_slices(struct profile *profile, const struct profile_sample *slice)
+{
+	struct profile_thread *thread = &profile->threads.items[slice->thread];
+
+	if (thread->last_wait < profile->samples.count) {
+		struct profile_sample *last = &profile->samples.items[thread->last_wait];
+
+		if (last->event == slice->event && last->count == 1 &&
+		    last->time_ns + slice->weight == slice->time_ns &&
+		    profile->threads.items[last->thread].birth_key == thread->birth_key)
+			last->continued = true;
+	}
+	thread->last_wait = (uint32_t)profile->samples.count;
+}
+
 static int add_sample(struct profile *profile, const struct profd_event *event,
 		      const struct profd_sample *given)
 {
@@ -230,6 +246,8 @@ static int add_sample(struct profile *profile, const struct profd_event *event,
 		return r;
 	if (profile->samples.count >= UINT32_MAX)
 		return -E2BIG;
+	if (kind->kind == PROFD_ATTRIBUTE_OFF_CPU || kind->kind == PROFD_ATTRIBUTE_RUNNABLE)
+		link_slices(profile, &sample);
 	amount_add(&kind->sampled, (struct amount){ sample.weight, 1 });
 	return vector_push(&profile->samples, sample);
 }

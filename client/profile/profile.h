@@ -108,6 +108,7 @@ struct profile_thread {
 	uint32_t tid;
 	uint32_t process;
 	uint32_t name;      /* string; never empty */
+	uint32_t last_wait; /* private: perhaps the index of its latest */
 	uint64_t birth_key; /* the same under all its names */
 	uint64_t key;
 };
@@ -121,8 +122,10 @@ struct profile_sample {
 	uint32_t label;  /* string, or 0: the system call or interrupt */
 	uint32_t detail; /* string, or 0: see profile_options */
 	uint16_t event;
-	uint16_t cpu : 15;
-	uint16_t failed : 1; /* a system call that returned an error */
+	uint16_t cpu : 14;
+	uint16_t continued : 1; /* a slice of a wait that goes on: it has weight, but does not count
+				 */
+	uint16_t failed : 1;    /* a system call that returned an error */
 };
 
 struct profile {

@@ -108,7 +108,7 @@ static int compare_members(const void *left, const void *right)
 {
 	const struct cell_member *a = left, *b = right;
 
-	return COMPARE(a->mean_weight, b->mean_weight);
+	return COMPARE(a->duration_ns, b->duration_ns);
 }
 
 /* Durations come shortest first, so a percentile is the last one that starts below its rank. */
@@ -137,7 +137,7 @@ static int measure_latencies(struct run *run)
 		for (uint32_t at = run->cells.list.items[member->cell].note;;
 		     at = tally->nodes.items[at].parent) {
 			rank_duration(&tally->latencies.items[at], ranks[at],
-				      tally_cost(tally, at)->self.count, member->mean_weight);
+				      tally_cost(tally, at)->self.count, member->duration_ns);
 			tally->latencies.items[at].failures += sample->failed ? sample->count : 0;
 			ranks[at] += sample->count;
 			if (!at)

@@ -194,7 +194,8 @@ bool selector_take(struct selector *selector, const struct profile_sample *sampl
 	struct amount amount = {
 		.weight = sample_weight_before(selector->profile, sample, selection->to_ns) -
 			  sample_weight_before(selector->profile, sample, selection->from_ns),
-		.count = sample->time_ns < selection->to_ns ? sample->count : 0,
+		.count = sample->time_ns < selection->to_ns && !sample->continued ? sample->count
+										  : 0,
 	};
 
 	if (!(amount.weight | amount.count) ||

@@ -1,0 +1,67 @@
+/* clang-format off */
+/* Sources: proto/[a-z]*.c client/profile/[a-z]*.c client/exports/[ft]*.c; libraries: -ljansson -lzstd -lm */
+/* clang-format on */
+/* Any stream that the decoder accepts, through the profile, the reports and the exports. */
+#include <assert.h>
+
+#include "client/exports/exports.h"
+#include "client/profile/diff.h"
+#include "client/profile/json_report.h"
+#include "client/profile/print.h"
+#include "client/profile/timeline.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+#define MAX_EVENTS 2000
+
+static void check(int result)
+{
+	assert(!result);
+}
+
+static void feed(struct profile *profile, const uint8_t *data, size_t size)
+{
+	struct profd_decoder *decoder = NULL;
+	const struct profd_event *event;
+
+	check(profd_decoder_create(&decoder) ?: profd_decoder_feed(decoder, data, size));
+	for (int i = 0; i < MAX_EVENTS && profd_decoder_next(decoder, &event) > 0; i++)
+		check(profile_add(profile, event));
+	profd_decoder_destroy(decoder);
+}
+
+static void view(const struct profile *profile, size_t choice, FILE *out)
+{
+	AUTO(timeline_destroy_guard) struct timeline *timeline = NULL;
+	AUTO(diff_destroy_guard) struct diff *diff = NULL;
+	AUTO(vector_guard) query_vector queries = { 0 };
+	struct filter filter = { choice % DIMENSION_COUNT, "*a*", .exclude = true };
+	struct query query = { { .from_ns = choice % 2, .filters = &filter, .filter_count = 1 },
+			       choice % 3,
+			       { filter.dimension },
+			       1 };
+	struct export_source source = { profile, query.selection };
+
+	check(profile_print_summary(out, profile) ?: profile_print_top(out, profile, 5));
+	check(sections_plan(profile, &query, SECTIONS_SHARED_COLUMNS, &queries));
+	vector_for_each(section, &queries)
+		check(query_print(out, profile, section, true, "", ""));
+	check(json_report_print(out, profile, &queries));
+	check(timeline_create(profile, &query.selection, 7, filter.dimension, 2, &timeline));
+	check(diff_create((struct diff_input[]){ { profile }, { profile, query.selection } }, true,
+			  &diff));
+	check(export_folded(&source, out) ?: export_text(&source, out) ?: export_firefox(&source, out));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	AUTO(profile_destroy_guard) struct profile *profile = NULL;
+	FILE *out = fopen("/dev/null", "we");
+
+	assert(out);
+	check(profile_create(&(struct profile_options){ size % 5 ? 0 : KIB, true }, &profile));
+	feed(profile, data, size);
+	view(profile, size, out);
+	fclose(out);
+	return 0;
+}

@@ -1,0 +1,63 @@
+"""Reads what report and export print, and makes up a recording whose numbers are easy to check."""
+
+import collections
+import json
+
+from .synthetic import MS, Synthetic
+
+US = 1000
+LIBC = "/lib/libc.so.6"
+
+
+def small_recording(path, **options):
+    """100 ms of two threads. Parse recurses, and only the helper runs in the second half."""
+    recording = Synthetic()
+    stacks = (30 * [("main", ["main", "serve", "parse", "parse"])]
+              + 20 * [("main", ["main", "serve", ("memcpy", LIBC, 0)])]
+              + 49 * [("helper", ["start", "compress", ("memcpy", LIBC, 0)])]
+              + [("helper", ["start", "compress"])])
+    for index, (thread, frames) in enumerate(stacks):
+        recording.sample(index * MS, frames, thread)
+    return recording.save(path, **options)
+
+
+def mixed_recording(path):
+    """Every kind of event: reads of 1 to 100 us, and a sleep of 3 s that comes in slices."""
+    recording = Synthetic()
+    kernel = ("schedule", "[kernel]", 0)
+    for index in range(1, 101):
+        recording.sample(index * MS, ["main", "compute"])
+        recording.sample(index * MS, ["main", "allocate"], event="page-faults", weight=7)
+        recording.sample(index * MS, ["main", "load" if index % 2 else "poll", ("read", LIBC, 0)],
+                         event="syscalls", weight=index * US, call="read")
+    for second in (1, 2, 3):
+        recording.sample((100 + 1000 * second) * MS, ["main", "nap", ("sleep", LIBC, 0), kernel],
+                         event="off-cpu", weight=1000 * MS)
+    return recording.save(path)
+
+
+def report(machine, *arguments):
+    return json.loads(machine.profctl("report", "--json", *arguments).stdout)
+
+
+def rows(machine, *arguments):
+    return report(machine, *arguments)["tables"][0]["rows"]
+
+
+def costs(machine, *arguments, unit="samples"):
+    """Self and total of each row of a flat report, by name."""
+    return {row["name"]: (row["self"][unit], row["total"][unit])
+            for row in rows(machine, *arguments)}
+
+
+def folded(machine, *arguments):
+    lines = machine.profctl("export", "--format", "folded", *arguments).stdout.splitlines()
+    weights = {stack: int(weight) for stack, weight in (line.rsplit(" ", 1) for line in lines)}
+    assert len(weights) == len(lines)
+    return weights
+
+
+def fold_stream(stream, kind="cpu-clock"):
+    """What folded() should give, from the json encoding."""
+    return collections.Counter(";".join([sample.thread, *sample.names])
+                               for sample in stream.samples(kind))
