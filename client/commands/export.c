@@ -143,6 +143,11 @@ static int export(const struct request *request, const struct recording_file *fi
 					&profile) ||
 		    selection_options_resolve(&request->selection, profile, &source.selection))
 			return EXIT_FAILURE;
+		if (!source.selection.event) {
+			log_message("%s has nothing to export: its capture ended before it began",
+				    file->path);
+			return EXIT_FAILURE;
+		}
 		source.profile = profile;
 		warn_if_cut_short(file, &profile->summary);
 	}

@@ -13,16 +13,18 @@ const source = fs.readFileSync(path.join(directory, bundle), "utf8");
 const importer = source.match(/\(await (\w+)\)\.importProfilesFromArrayBuffer/)[1];
 const start = source.lastIndexOf("console.log(`speedscope v");
 
+const absent = ["then", "Long", "dcodeIO"];
 const anything = new Proxy(function () {}, {
-  get: (_, key) => (key === Symbol.toPrimitive ? () => "" : key === "then" ? undefined : anything),
+  get: (_, key) =>
+    key === Symbol.toPrimitive ? () => "" : absent.includes(key) ? undefined : anything,
   apply: () => anything,
   construct: () => anything,
 });
 const quiet = { log() {}, warn() {}, error: console.error };
 const context = {
   window: anything, document: anything, navigator: anything, localStorage: anything,
-  matchMedia: anything, console: quiet, TextDecoder, TextEncoder, setTimeout, Uint8Array,
-  ArrayBuffer,
+  self: anything, matchMedia: anything, console: quiet, TextDecoder, TextEncoder, setTimeout,
+  Uint8Array, ArrayBuffer,
 };
 
 async function main() {

@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from harness import BUILD, SOURCE, Stream, wait_until
-from harness.reports import costs, fold_stream, folded, mixed_recording, report, small_recording
+from harness.reports import (costs, fold_stream, folded, mixed_recording, report, rows,
+                             small_recording)
 from harness.synthetic import HOSTILE_NAMES, MS, Synthetic, hostile_recording
 
 FORMATS = ["folded", "json", "text", "pprof", "firefox", "qperfstream", "compact", "html"]
@@ -123,7 +124,9 @@ def test_hostile_names_stay_text(machine):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_every_format_takes_empty_and_odd_recordings(machine, form):
-    export(machine, Synthetic().save(machine.directory / "idle.profd"), form)
+    idle = Synthetic()
+    idle.event("cpu-clock")
+    export(machine, idle.save(machine.directory / "idle.profd"), form)
     assert export(machine, SOURCE / "tests/data/version-1.profd", form).stat().st_size
 
 
@@ -135,6 +138,9 @@ def test_a_refused_export_harms_no_file(machine, mixed):
     assert "folded" in machine.profctl("export", "--format", "svg", "-o", mixed, status=2).stderr
     small = small_recording(machine.directory / "small.profd")
     machine.profctl("export", small, "--format", "text", "--thread", "x", "-o", mixed, status=1)
+    bare = Synthetic().save(machine.directory / "bare.profd", complete=False)
+    assert "nothing to export" in machine.profctl("export", bare, "--format", "html", "-o", mixed,
+                                                  status=1).stderr
     assert mixed.read_bytes() == before
     assert "cannot write no/x.folded" in machine.profctl("export", mixed, "-o", "no/x.folded",
                                                          status=1).stderr
@@ -161,7 +167,8 @@ def test_pprof_gives_our_numbers(machine, server):
             == our_numbers(machine, server, "--thread", "worker-0"))
     assert (pprof_numbers(machine, path, "-unit=ns")["step_609"]
             == list(costs(machine, server, unit="weight")["step_609"]))
-    line, (own, total) = next(iter(costs(machine, server, "--by", "line").items()))
+    line = "/src/server/part30.c:452"
+    own, total = costs(machine, server, "--by", "line")[line]
     by_line = pprof_numbers(machine, path, "-sample_index=samples", "-lines")
     assert [cost for name, cost in by_line.items() if name.endswith(line)] == [[own, total]]
     top = pprof(machine, path, "-top")
@@ -190,12 +197,24 @@ def speedscope_numbers(machine, packages, path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form, unit", [("folded", 1), ("pprof", MS)])
-def test_speedscope_gives_our_numbers(machine, packages, server, form, unit):
-    theirs = speedscope_numbers(machine, packages, export(machine, server, form))
+def test_speedscope_gives_our_numbers_from_folded(machine, packages, server):
+    theirs = speedscope_numbers(machine, packages, export(machine, server, "folded"))
     assert ({name: cost for name, cost in theirs.items() if not name.startswith("worker-")}
-            == {name: [own * unit, total * unit]
-                for name, (own, total) in our_numbers(machine, server).items()})
+            == our_numbers(machine, server))
+
+
+@pytest.mark.slow
+def test_speedscope_gives_our_numbers_from_pprof(machine, packages, server):
+    """It gives the cost of inlined code to the function that holds it."""
+    theirs = speedscope_numbers(machine, packages, export(machine, server, "pprof"))
+    ours = collections.defaultdict(lambda: [0, 0])
+    for sample in machine.read(server).samples():
+        names = [frame.name for frame in sample.frames if not frame.inlined] or [None]
+        ours[names[-1]][0] += sample.weight
+        for name in set(names):
+            ours[name][1] += sample.weight
+    del ours[None]
+    assert {name: cost for name, cost in theirs.items() if name[0] != "[" and cost[1]} == ours
 
 
 @pytest.mark.slow
@@ -210,8 +229,8 @@ def test_speedscope_reads_text_as_perf_script(machine, packages):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("event, unit", [("cpu-clock", 1), ("off-cpu", 1000)])
-def test_the_firefox_profiler_gives_our_numbers(machine, packages, server, event, unit):
+@pytest.mark.parametrize("event", ["cpu-clock", "off-cpu"])
+def test_the_firefox_profiler_gives_our_numbers(machine, packages, server, event):
     options = ["--event", event, "--thread", "worker-0 (1001)", "--to", "30ms"]
     reader = ["node", packages / "@firefox-devtools/profiler-cli/dist/profiler-cli.js"]
     machine.env["PROFILER_CLI_SESSION_DIR"] = str(machine.directory)
@@ -219,15 +238,15 @@ def test_the_firefox_profiler_gives_our_numbers(machine, packages, server, event
                   "--session", "test")
 
     def ask(*question):
-        result = machine.run(*reader, *question, "--session", "test", "--json", status=None)
-        return result.returncode == 0 and json.loads(result.stdout)
+        return json.loads(machine.run(*reader, *question, "--session", "test", "--json").stdout)
 
-    wait_until(lambda: ask("thread", "select", "t-0"))
-    theirs = collections.Counter()
-    for function in ask("thread", "functions", "--limit", 10000)["functions"]:
-        theirs[function["name"], 0] += unit * function["selfSamples"]
-        theirs[function["name"], 1] += unit * function["totalSamples"]
-    ours = {(name, index): value for name, cost in our_numbers(machine, server, *options).items()
-            for index, value in enumerate(cost)}
+    log = machine.directory / "test.log"
+    wait_until(lambda: log.exists() and "Profile loaded" in log.read_text())
+    ask("thread", "select", "t-0")
+    theirs = {(function["name"], function["library"], cost): function[f"{cost}Samples"]
+              for function in ask("thread", "functions", "--limit", 10000)["functions"]
+              for cost in ("self", "total")}
+    ours = {(row["name"], row["binary"].split("/")[-1], cost): row[cost]["weight"] / MS
+            for row in rows(machine, server, "--by", "function", *options) for cost in ("self", "total")}
     assert len(ours) > 40
-    assert theirs == pytest.approx(ours, abs=(unit > 1) * 10)
+    assert theirs == pytest.approx(ours)

@@ -277,5 +277,5 @@ def test_the_store_keeps_the_newest_few(machine):
     with old[0].open() as being_written:
         fcntl.flock(being_written, fcntl.LOCK_SH)
         machine.profctl("run", "--", "true", stdout=subprocess.DEVNULL)
-    assert report(machine)["recording"]["target"].startswith("true")
+    assert report(machine)["recording"]["host"] != "example"
     assert [path for path in [own, *old] if not path.exists()] == old[1:3]
