@@ -121,12 +121,12 @@ static struct source describe_dummy(const struct capture *capture, const struct 
 {
 	struct source source = {
 		.attr = ring_event_attr(&capture->site.host),
-		.placement = rings ? PLACE_ON_THREADS_AND_CPUS : PLACE_ON_THREADS,
 		.cpus = capture->plan.cpus,
 		.rings = rings,
 		.program_fd = -1,
 	};
 
+	source.placement = rings ? PLACE_ON_THREADS_AND_CPUS : PLACE_ON_THREADS;
 	if (is_system_wide(capture))
 		source.placement = PLACE_ON_CPUS;
 	source.attr.inherit = !is_system_wide(capture);

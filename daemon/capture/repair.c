@@ -125,16 +125,18 @@ static int reopen_process(struct capture *capture, pid_t pid, uint64_t exec_tick
 	if (!may_read(capture, pid))
 		return give_up(capture, pid);
 
+	AUTO(map_deinit) struct map ended = { 0 };
 	int found = roster_scan(&roster);
 
-	error = MIN(found, 0);
+	/* Each repair also sweeps up, so that a stream of setuid programs leaves nothing behind. */
+	error = found < 0 ? found : source_find_ended(&capture->sideband, &ended);
 	for (size_t i = 0; !error && i <= capture->sampler_count; i++) {
 		struct source *source = source_at(capture, i);
 
 		if (source->placement == PLACE_ON_CPUS)
 			continue;
 		source->attr.enable_on_exec = false;
-		source_close_ended(source, &capture->site);
+		source_close_threads(source, &capture->site, &ended);
 		error = source_open_threads(source, &capture->site, &roster, failure)
 				?: restart(capture, source);
 	}

@@ -66,49 +66,50 @@ static void close_range_of(struct source *source, struct site *site, size_t firs
 	site->descriptors -= end - first;
 }
 
-static void retire(struct source *source, struct site *site, pid_t pid, int cpu)
+typedef bool event_filter(const struct opened_event *event, const void *wanted);
+
+static void retire(struct source *source, struct site *site, event_filter *matches,
+		   const void *wanted)
 {
 	for (size_t first = 0; first < source->events.count; first++) {
 		const struct opened_event *events = source->events.items;
 		size_t end = first;
 
-		while (end < source->events.count && events[end].thread.pid == pid &&
-		       (cpu < 0 || events[end].cpu == cpu))
+		while (end < source->events.count && matches(&events[end], wanted))
 			end++;
 		add_readings(&source->retired, events + first, end - first);
 		close_range_of(source, site, first, end);
 	}
 }
 
+static bool is_on_cpu(const struct opened_event *event, const void *cpu)
+{
+	return event->cpu == *(const int *)cpu;
+}
+
+static bool is_in_process(const struct opened_event *event, const void *pid)
+{
+	return event->thread.pid == *(const pid_t *)pid;
+}
+
+static bool is_on_threads(const struct opened_event *event, const void *tids)
+{
+	return map_get(tids, event->thread.tid);
+}
+
 void source_close_cpu(struct source *source, struct site *site, int cpu)
 {
-	retire(source, site, -1, cpu);
+	retire(source, site, is_on_cpu, &cpu);
 }
 
 void source_close_process(struct source *source, struct site *site, pid_t pid)
 {
-	retire(source, site, pid, -1);
+	retire(source, site, is_in_process, &pid);
 }
 
-/* Neither the thread nor any heir has it now. Without a ring, an event always says so. */
-static bool has_hung_up(const struct source *source, const struct opened_event *event)
+void source_close_threads(struct source *source, struct site *site, const struct map *tids)
 {
-	struct pollfd state = { event->fd };
-
-	return source->rings && poll(&state, 1, 0) > 0 && state.revents & POLLHUP;
-}
-
-void source_close_ended(struct source *source, struct site *site)
-{
-	for (size_t first = 0; first < source->events.count; first++) {
-		size_t end = first;
-
-		while (end < source->events.count &&
-		       has_hung_up(source, &source->events.items[end]))
-			end++;
-		add_readings(&source->retired, source->events.items + first, end - first);
-		close_range_of(source, site, first, end);
-	}
+	retire(source, site, is_on_threads, tids);
 }
 
 void source_deinit(struct source *source, struct site *site)
@@ -313,6 +314,26 @@ int source_enable(const struct source *source, bool enable)
 		if (ioctl(event->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) &&
 		    errno != ENODEV)
 			return -errno;
+	return 0;
+}
+
+/* An event without a ring always says that it has. */
+static bool has_hung_up(const struct source *source, const struct opened_event *event)
+{
+	struct pollfd state = { event->fd };
+
+	return source->rings && poll(&state, 1, 0) > 0 && state.revents & POLLHUP;
+}
+
+int source_find_ended(const struct source *source, struct map *tids)
+{
+	/* A thread that was attached again has older events too. The newest decide. */
+	vector_for_each(event, &source->events) {
+		if (!has_hung_up(source, event))
+			map_remove(tids, event->thread.tid);
+		else if (map_set(tids, event->thread.tid, true))
+			return -ENOMEM;
+	}
 	return 0;
 }
 

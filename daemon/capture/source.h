@@ -66,8 +66,11 @@ struct reading source_read(const struct source *source);
 /* These keep the totals. Closing a thread's event also ends the copies that were inherited. */
 void source_close_cpu(struct source *source, struct site *site, int cpu);
 void source_close_process(struct source *source, struct site *site, pid_t pid);
-void source_close_ended(struct source *source, struct site *site);
+void source_close_threads(struct source *source, struct site *site, const struct map *tids);
 void source_deinit(struct source *source, struct site *site);
+
+/* Adds to @tids the threads whose event neither they nor any heir has now. Needs a ring. */
+int source_find_ended(const struct source *source, struct map *tids);
 
 /* Whether the kernel has taken the event from the first thread of @pid, and from its heirs. */
 bool source_was_detached(const struct source *source, pid_t pid);

@@ -1,5 +1,5 @@
 /* Lists of events and of CPUs, as they come from any local user. */
-/* Sources: daemon/capture/event_spec.c daemon/capture/catalog.c daemon/capture/host.c; libraries: -lpfm */
+/* Sources: daemon/capture/catalog.c daemon/capture/[eh]*.c; libraries: -lpfm */
 #include <assert.h>
 #include <string.h>
 

@@ -156,7 +156,8 @@ def test_interrupts_have_names_and_the_interrupted_stack(root, known):
 @pytest.mark.parametrize("option", ["--user-only", "--kernel-only"])
 def test_one_side_of_the_kernel(root, known, option):
     stream = root.record("run", option, "-F", 4999, "--", known, "faults")
-    in_kernel = {sample.frames[-1].binary.startswith(("[kernel", "[bpf")) for sample in stream.samples()}
+    in_kernel = {not sample.frames[-1].binary.startswith(("/", "[vdso"))
+                 for sample in stream.samples(within="main")}
     assert in_kernel == {option == "--kernel-only"}
 
 

@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FUNCTION __attribute__((noipa))
+#define FUNCTION __attribute__((noinline, used))
 /* After a call, so that it is not a jump. */
 #define KEEP(value) __asm__ volatile("" : : "r"(value) : "memory")
 

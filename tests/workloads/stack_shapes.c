@@ -10,7 +10,7 @@
 #include <time.h>
 #include <ucontext.h>
 
-#define FUNCTION __attribute__((noipa))
+#define FUNCTION __attribute__((noinline, used))
 #define KIB 1024
 /* After a call, so that it is not a jump. */
 #define KEEP(pointer) __asm__ volatile("" : : "r"(pointer) : "memory")

@@ -42,8 +42,8 @@ struct probe_state {
 	__u32 pid_level;
 	bool running;
 	bool has_python;
-	/* Written from every CPU, so kept off the cache line above. */
-	__u64 last_wakeup_ns __attribute__((aligned(64)));
+	__u8 gap[50]; /* what follows is written from every CPU, so it has other cache lines */
+	__u64 last_wakeup_ns;
 	__u64 lost_records;
 	__u64 lost_tasks;
 	__u64 tracepoint_hits[PROBE_MAX_TRACEPOINTS];
@@ -81,6 +81,6 @@ struct detached_process {
 };
 
 _Static_assert(sizeof(struct probe_settings) == 936, "shared with BPF");
-_Static_assert(sizeof(struct probe_state) == 384, "shared with BPF");
+_Static_assert(sizeof(struct probe_state) == 344, "shared with BPF");
 _Static_assert(sizeof(struct member) == 64, "shared with BPF");
 _Static_assert(sizeof(struct detached_process) == 16, "shared with BPF");
