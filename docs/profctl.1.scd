@@ -213,7 +213,10 @@ so on to leave those samples out.
 	Say what works here for this user, and how to mend the rest.
 
 *profctl lsp*
-	Serve the cost of each line to an editor, as a language server.
+	Serve the cost of each line to an editor, as a language server. It
+	follows processes (*--attach*) or a session (*--session*), or reads a
+	recording (*--open*). *--window* says how much of the recent past counts.
+	It also takes *--source-map*, *--socket* and *--host*.
 
 *profctl relay*
 	Speak the daemon's protocol on standard input and output. *--host* runs

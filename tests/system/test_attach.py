@@ -1,6 +1,7 @@
 """profctl attach: its targets, its outputs, and every way for it to end or to be refused."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -208,10 +209,16 @@ def test_someone_elses_process_is_refused(root, prefix):
     assert str(theirs.pid) in message and ("root" in message or "sudo" in message)
 
 
-def test_a_rate_past_the_kernels_limit_names_the_limit(machine, busy):
-    limit = Path("/proc/sys/kernel/perf_event_max_sample_rate").read_text().strip()
-    message = refusal(machine, "attach", busy.pid, "-F", 10**7, status=None)
-    assert limit in message or "100000" in message.replace("10000000", "")
+def test_a_rate_out_of_range_gets_the_range(machine, busy):
+    highest = int(re.search(r"1 to (\d+)", refusal(machine, "attach", busy.pid, "-F", 10**7))[1])
+    assert 999 < highest <= int(Path("/proc/sys/kernel/perf_event_max_sample_rate").read_text())
+
+
+def test_a_kernel_that_forbids_profiling_is_named_as_the_cause(anyone):
+    jail = anyone.workload("without_perf_events.c")
+    [message] = anyone.run(jail, "profctl", "run", "true", status=1).stderr.splitlines()
+    assert "seccomp" in message
+    assert "seccomp" in anyone.run(jail, "profctl", "doctor", status=1).stdout
 
 
 @pytest.mark.parametrize("arguments, status, words", [
