@@ -33,6 +33,7 @@ def test_go(anyone, go, kind):
     assert_lines(samples, "chain.go", ["main", "outer", "middle", "leaf"])
 
 
+@pytest.mark.slow
 def test_cgo(root):
     library = root.workload("chain.c", "-DLIBRARY", "-shared", "-fPIC")
     (root.directory / "libchain.so").symlink_to(library)
@@ -44,6 +45,7 @@ def test_cgo(root):
             "runtime.cgocall", "runtime.asmcgocall"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags, spin", [
     ([], "chain::Wheel::spin"), (["-Csymbol-mangling-version=v0"], "<chain::Wheel>::spin")])
 def test_rust(machine, flags, spin):

@@ -68,6 +68,7 @@ def test_compressed_sections(machine, method):
     assert_agrees_with_llvm(machine, machine.directory / "program", plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler, version, packer", [
     ("g++", 4, "dwp"), ("g++", 5, None), ("clang++", 4, "llvm-dwp"), ("clang++", 5, "llvm-dwp")])
 def test_split_dwarf_says_what_whole_dwarf_says(machine, compiler, version, packer):
@@ -107,6 +108,7 @@ def test_functions_with_internal_linkage_are_qualified(machine):
     assert {"shop::(anonymous namespace)::Ledger::add", "shop::tally<unsigned int>"} <= names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
 def test_discarded_code_names_nothing(machine, linker):
     program = machine.workload("templates.cpp", "-ffunction-sections", "-Wl,--gc-sections",
@@ -175,6 +177,7 @@ def test_a_debug_file_is_found_by_build_id(machine):
     assert look_up(machine, program, addresses, "store") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", [".debug_info", ".debug_abbrev", ".debug_line", ".symtab",
                                      ".debug_rnglists", ".debug_str"])
 def test_damaged_dwarf_costs_only_lines(machine, section):
