@@ -131,6 +131,8 @@ static void convert_registers(Dwarf_Frame *frame, const struct abi *abi, int ret
 			rule_save(rule, number, value);
 		else
 			rule->preserved &= ~REGISTER_BIT(number);
+		if (number == abi->stack_pointer)
+			rule->flags |= RULE_SCATTERS_REGISTERS;
 	}
 }
 

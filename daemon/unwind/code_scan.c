@@ -3,7 +3,8 @@
 #include "common/macros.h"
 #include "daemon/unwind/instruction.h"
 
-#define MAX_INSTRUCTIONS 3000
+#define MAX_INSTRUCTIONS_TO_RETURN 16000 /* unrolled ciphers and hashes are that long */
+#define MAX_INSTRUCTIONS_FROM_START 2000
 #define MAX_EDGE_INSTRUCTIONS 20
 #define MAX_PENDING_PATHS 32
 #define MAX_BRANCH_TARGETS 256
@@ -209,6 +210,19 @@ static bool rule_from_record(const struct code_site *site, const struct instruct
 	return true;
 }
 
+/* On arm64, generated code that has yet to set fp still has its return address in lr. */
+static bool rule_from_arm64_prologue(const struct code_site *site,
+				     const struct instruction *instruction, const struct path *path,
+				     struct frame_rule *ret)
+{
+	if (!site->generated || path->has_called || path->restored ||
+	    instruction->effect != EFFECT_SET_FP)
+		return false;
+	rule_init_entry(ret, site->abi);
+	ret->flags = RULE_GUESSED;
+	return true;
+}
+
 /* True the first time only, and while there is room to remember it. */
 static bool visit(struct scan *scan, uint64_t target)
 {
@@ -261,8 +275,10 @@ static bool follow(struct scan *scan, struct path *path, struct frame_rule *ret)
 		    instruction.flow != FLOW_RETURN)
 			return false;
 		execute(site->abi, &instruction, path);
-		if (!scan->goal && site->abi->call_pushes &&
-		    rule_from_record(site, &instruction, path, ret))
+		if (!scan->goal &&
+		    (site->abi->call_pushes
+			     ? rule_from_record(site, &instruction, path, ret)
+			     : rule_from_arm64_prologue(site, &instruction, path, ret)))
 			return true;
 
 		switch (instruction.flow) {
@@ -290,7 +306,9 @@ static bool follow(struct scan *scan, struct path *path, struct frame_rule *ret)
 static bool explore(struct scan *scan, uint64_t start, uint64_t goal, struct frame_rule *ret)
 {
 	scan->goal = goal;
-	scan->budget = scan->straight ? MAX_EDGE_INSTRUCTIONS : MAX_INSTRUCTIONS;
+	scan->budget = goal ? MAX_INSTRUCTIONS_FROM_START : MAX_INSTRUCTIONS_TO_RETURN;
+	if (scan->straight)
+		scan->budget = MAX_EDGE_INSTRUCTIONS;
 	scan->target_count = 0;
 	scan->pending_count = 1;
 	scan->pending[0] = (struct path){ .pc = start,

@@ -79,6 +79,7 @@ static void mark_injected(const struct abi *abi, struct frame_rule *rule)
 		rule->return_address.offset -= 16;
 	for (size_t i = 0; i < rule->saved_count; i++)
 		rule->saved[i].offset -= 16;
+	rule->slot_bytes += 16;
 	rule_save(rule, ARM64_LR, value_in_slot(-16));
 }
 

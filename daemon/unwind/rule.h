@@ -24,10 +24,10 @@ enum rule_kind {
 };
 
 enum rule_flags {
-	RULE_GUESSED = 1 << 0,         /* read from the instructions, not from a table */
-	RULE_INTERRUPTS = 1 << 1,      /* the caller made no call: it was interrupted */
-	RULE_READS_REGISTERS = 1 << 2, /* a saved register depends on more than the CFA */
-	RULE_TRAMPOLINE = 1 << 3,      /* returned to at its first byte, with no call before that */
+	RULE_GUESSED = 1 << 0,            /* read from the instructions, not from a table */
+	RULE_INTERRUPTS = 1 << 1,         /* the caller made no call: it was interrupted */
+	RULE_SCATTERS_REGISTERS = 1 << 2, /* some are saved elsewhere than in @slot_bytes */
+	RULE_TRAMPOLINE = 1 << 3, /* returned to at its first byte, with no call before that */
 	RULE_DROPS_GOROUTINE = 1 << 4,
 };
 
@@ -61,7 +61,8 @@ struct frame_rule {
 	uint8_t flags;
 	uint8_t saved_count;
 	uint8_t operation_count;
-	uint32_t preserved; /* the registers that the caller gets back as they are now */
+	uint32_t preserved;  /* the registers that the caller gets back as they are now */
+	uint32_t slot_bytes; /* how far below the CFA the saved registers reach */
 	struct rule_value cfa;
 	struct rule_value return_address;
 	struct rule_value saved[SNAPSHOT_REGISTERS];
@@ -97,8 +98,10 @@ static inline void rule_save(struct frame_rule *rule, unsigned number, struct ru
 {
 	value.number = (uint8_t)number;
 	rule->saved[rule->saved_count++] = value;
-	if (value.how != RECOVER_FROM_SLOT)
-		rule->flags |= RULE_READS_REGISTERS;
+	if (value.how != RECOVER_FROM_SLOT || value.offset > -8)
+		rule->flags |= RULE_SCATTERS_REGISTERS;
+	else if (-(uint32_t)value.offset > rule->slot_bytes)
+		rule->slot_bytes = -(uint32_t)value.offset;
 }
 
 /* A frame whose return address is where a call leaves it: below the CFA, or in a register. */

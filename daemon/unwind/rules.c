@@ -227,8 +227,8 @@ static void correct_at_edges(struct unwind_rules *rules, uint64_t pc, struct fra
 	struct frame_rule exact;
 	struct function function;
 
-	if (rule->kind != RULE_FRAME || rule->flags || rule->operation_count ||
-	    !unwind_rules_find_function(rules, pc, &function))
+	if (rule->kind != RULE_FRAME || rule->flags & ~RULE_SCATTERS_REGISTERS ||
+	    rule->operation_count || !unwind_rules_find_function(rules, pc, &function))
 		return;
 	if (rule->cfa.source == ARM64_SP && !rule->cfa.offset)
 		site.function_start = function.address;

@@ -133,7 +133,7 @@ static bool makes_progress(struct walk *walk, const struct frame_rule *rule, uin
 	return !(rule->flags & RULE_GUESSED) && ++walk->switches <= MAX_STACK_SWITCHES;
 }
 
-static int find_caller(struct walk *walk, const struct frame_rule *rule, struct caller *ret)
+static inline int find_caller(struct walk *walk, const struct frame_rule *rule, struct caller *ret)
 {
 	struct expression_context context = { walk->snapshot, &walk->registers };
 	int error = recover(rule, &rule->cfa, &context, &ret->cfa);
@@ -149,31 +149,58 @@ static int find_caller(struct walk *walk, const struct frame_rule *rule, struct 
 	return locate_caller(walk, !(rule->flags & RULE_INTERRUPTS), ret) ? 0 : -ELOOP;
 }
 
-static void enter_caller(struct walk *walk, const struct frame_rule *rule,
-			 const struct caller *caller)
+/* Most frames lie whole in one range, and have only pushed registers. Returns those restored. */
+static inline uint32_t restore_from_frame(struct walk *walk, const struct frame_rule *rule,
+					  uint64_t cfa)
 {
-	struct expression_context context = { walk->snapshot, &walk->registers, caller->cfa };
-	uint32_t known = walk->registers.known & rule->preserved;
-	uint64_t sp = stack_pointer(walk), value;
-	struct registers before;
+	const struct memory_range *range =
+		snapshot_find_range(walk->snapshot, cfa - rule->slot_bytes, rule->slot_bytes);
+	uint32_t restored = 0;
 
-	if (rule->flags & RULE_READS_REGISTERS) {
-		before = walk->registers;
-		context.registers = &before;
+	if (!range || rule->flags & RULE_SCATTERS_REGISTERS)
+		return 0;
+
+	const uint8_t *end = range->bytes + (cfa - range->address);
+	for (const struct rule_value *saved = rule->saved, *last = saved + rule->saved_count;
+	     saved < last; saved++) {
+		memcpy(&walk->registers.values[saved->number], end + saved->offset,
+		       sizeof(uint64_t));
+		restored |= REGISTER_BIT(saved->number);
 	}
-	walk->registers.values[walk->abi->stack_pointer] = caller->cfa;
+	return restored;
+}
+
+static void restore_one_by_one(struct walk *walk, const struct frame_rule *rule, uint64_t cfa)
+{
+	struct registers before = walk->registers;
+	struct expression_context context = { walk->snapshot, &before, cfa };
+	uint64_t sp = stack_pointer(walk), value;
+
+	walk->registers.known &= rule->preserved;
+	registers_set(&walk->registers, walk->abi->stack_pointer, cfa);
 	for (size_t i = 0; i < rule->saved_count; i++) {
 		const struct rule_value *saved = &rule->saved[i];
+		/* A slot below sp is not lost: an epilogue has popped it already. */
+		bool popped = saved->how == RECOVER_FROM_SLOT && cfa + saved->offset < sp;
 
-		if (recover(rule, saved, &context, &value) == 0) {
-			walk->registers.values[saved->number] = value;
-			known |= REGISTER_BIT(saved->number);
-		} else if (saved->how != RECOVER_FROM_SLOT || caller->cfa + saved->offset >= sp) {
-			/* A slot below sp is different: an epilogue has popped it already. */
-			known &= ~REGISTER_BIT(saved->number);
-		}
+		if (recover(rule, saved, &context, &value) == 0)
+			registers_set(&walk->registers, saved->number, value);
+		else if (!popped && saved->number != walk->abi->stack_pointer)
+			walk->registers.known &= ~REGISTER_BIT(saved->number);
 	}
-	walk->registers.known = known | REGISTER_BIT(walk->abi->stack_pointer);
+}
+
+static inline void enter_caller(struct walk *walk, const struct frame_rule *rule,
+				const struct caller *caller)
+{
+	uint32_t restored = rule->saved_count ? restore_from_frame(walk, rule, caller->cfa) : 0;
+
+	if (restored || !rule->saved_count) {
+		walk->registers.known = (walk->registers.known & rule->preserved) | restored;
+		registers_set(&walk->registers, walk->abi->stack_pointer, caller->cfa);
+	} else {
+		restore_one_by_one(walk, rule, caller->cfa);
+	}
 	walk->registers.pc = caller->pc;
 	walk->region = caller->region;
 	walk->returned = !(rule->flags & RULE_INTERRUPTS);

@@ -40,7 +40,7 @@ class Trace:
         if self.arch == "x86_64":
             link, caller_sp = struct.unpack("<Q", read(sp, 8))[0], sp + 8
         else:
-            link, caller_sp = registers["x30"], sp
+            link, caller_sp = registers["x30"] % 2**48, sp
         if thread.signalled:
             thread.frames += [(last["pc"], last["sp"], last["pc"]), (link, caller_sp, link)]
         elif thread.frames and thread.frames[-1][:2] == (pc, sp):
