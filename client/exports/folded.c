@@ -53,7 +53,7 @@ static int add_cell(struct folding *folding, const struct cell *cell)
 	const struct profile *profile = folding->profile;
 	const struct profile_sample *sample = &profile->samples.items[cell->sample];
 	struct frame_walk walk = frame_walk_from_outermost(profile, cell->stack);
-	uint32_t line;
+	uint32_t line = 0;
 
 	folding->scratch.count = 0;
 

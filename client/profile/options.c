@@ -105,9 +105,9 @@ static int find_selected_event(const struct profile *profile, const struct selec
 	uint32_t best = selection_event(selection, profile);
 	struct amount amount;
 
+	*ret = 0;
 	if (selector_create(profile, selection, &selector))
 		return log_errno(-ENOMEM, "cannot select samples");
-	*ret = 0;
 	for (size_t i = 0; i < profile->samples.count && *ret != best; i++) {
 		const struct profile_sample *sample = &profile->samples.items[i];
 		bool better =

@@ -247,6 +247,7 @@ def test_the_firefox_profiler_gives_our_numbers(machine, packages, server, event
               for function in ask("thread", "functions", "--limit", 10000)["functions"]
               for cost in ("self", "total")}
     ours = {(row["name"], row["binary"].split("/")[-1], cost): row[cost]["weight"] / MS
-            for row in rows(machine, server, "--by", "function", *options) for cost in ("self", "total")}
+            for row in rows(machine, server, "--by", "function", *options)
+            for cost in ("self", "total")}
     assert len(ours) > 40
     assert theirs == pytest.approx(ours)
