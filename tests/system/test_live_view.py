@@ -164,14 +164,23 @@ def test_bad_input_is_explained(machine, tmux, shop):
     tmux.wait_for("top needs")
 
 
-def test_attach_shows_a_running_process(machine, tmux):
+@pytest.fixture
+def anyones_tmux(anyone):
+    with Tmux(anyone) as terminal:
+        yield terminal
+
+
+def test_attach_shows_a_running_process(anyones_tmux):
+    tmux, machine = anyones_tmux, anyones_tmux.machine
     target = machine.start(machine.workload("switchable.c"))
     before = tmux.modes()
     tmux.start("profctl", "attach", target.pid)
     tmux.wait_for(r"· live\n[\s\S]*^> +(9\d\.\d|100)% .* first_phase +switchable")
 
-    tmux.press("p")
+    tmux.wait_for("in the last 10 s")
+    tmux.press("w", "p")
     frozen = tmux.wait_for(r"· paused\n[\s\S]*p resume.*")[0]
+    assert "in the last" not in frozen
     target.send_signal(signal.SIGUSR1)
     time.sleep(1.2)
     assert frozen in tmux.screen()

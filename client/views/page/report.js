@@ -164,8 +164,9 @@ export class Report {
   buildChart() {
     const { recording, track, view, misses } = this;
     const inView = recording.amounts(track, view);
-    const steps = this.timeline.stepsFor(
-      view, track.isDuration ? Infinity : inView.counts.reduce((sum, count) => sum + count, 0));
+    const sampleCount = track.isDuration ? Infinity : inView.counts.reduce((sum, count) => sum + count, 0);
+    const periodNs = track.isTime && !track.isDuration ? track.weights[0] ?? 0 : 0;
+    const steps = this.timeline.stepsFor(view, sampleCount, periodNs);
     const groups = recording.groups[this.stackBy];
     const keys = recording.shapeGroups[this.stackBy];
     const slots = recording.colourSlots[this.stackBy];

@@ -28,6 +28,8 @@ const DRAG_PIXELS = 3;
 /** With fewer, chance and the beat of the sampling clock would show as patterns in the load. */
 const MIN_SAMPLES_PER_STEP = 25;
 const MIN_STEPS = 50;
+/** In a step shorter than the clock's period, one sample would be an impossible load. */
+const MIN_PERIODS_PER_STEP = 5;
 
 export class Timeline {
   /**
@@ -64,12 +66,14 @@ export class Timeline {
   /**
    * @param {TimeRange} view
    * @param {number} sampleCount in the view; Infinity if every step's load is exact
+   * @param {number} periodNs of the clock, or 0 for another event
    * @returns {Steps}
    */
-  stepsFor(view, sampleCount) {
+  stepsFor(view, sampleCount, periodNs) {
     const span = view.to - view.from;
     const wanted = Math.max(sampleCount / MIN_SAMPLES_PER_STEP, MIN_STEPS);
-    const count = Math.ceil(Math.min(wanted, this.plotWidth / STEP_PIXELS, span));
+    const shortest = Math.max(MIN_PERIODS_PER_STEP * periodNs, 1);
+    const count = Math.ceil(Math.min(wanted, this.plotWidth / STEP_PIXELS, span / shortest));
     return { from: view.from, step: Math.ceil(span / count), count };
   }
 
