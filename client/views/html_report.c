@@ -57,10 +57,12 @@ static json_t *describe_events(const struct profile *profile, const struct sampl
 
 	for (size_t id = 1; id < profile->events.count; id++) {
 		const struct profile_event *event = &profile->events.items[id];
-		json_t *entry = json_pack(
-			"{so sb sb sI}", "name", json_printable(profile_text(profile, event->name)),
-			"isTime", event_weighs_time(event), "isDuration", event_is_duration(event),
-			"size", (json_int_t)pack->tracks.items[id].size);
+		json_t *entry =
+			json_pack("{so sb sb sb sI}", "name",
+				  json_printable(profile_text(profile, event->name)), "isTime",
+				  event_weighs_time(event), "isDuration", event_is_duration(event),
+				  "hasCalls", event->kind >= PROFD_ATTRIBUTE_SYSCALL, "size",
+				  (json_int_t)pack->tracks.items[id].size);
 
 		if (json_array_append_new(list, entry))
 			return NULL;

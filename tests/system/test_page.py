@@ -112,6 +112,7 @@ def test_numbers_follow_a_range_and_ticks_in_any_order(machine, show, busy):
     for event in "off-cpu", "cycles", "syscalls":
         page.choose("events", event)
         assert_agrees(machine, page, busy, event, ticks)
+        assert bool(page.text("#call-table")) == (event == "syscalls")
     page.tick("call", "read")
     assert_agrees(machine, page, busy, "syscalls", ticks + [("call", "read")])
 

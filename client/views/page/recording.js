@@ -10,7 +10,7 @@ import { CallTree } from "./tree.js";
  * @typedef {{from: number, to: number}} TimeRange
  * @typedef {{from: number, step: number, count: number}} Steps
  * @typedef {{name: string, label: string, context: string, binary?: number, kernel?: boolean}} Group
- * @typedef {{name: string, isTime: boolean, isDuration: boolean, size: number}} EventKind
+ * @typedef {{name: string, isTime: boolean, isDuration: boolean, hasCalls: boolean, size: number}} EventKind
  * @typedef {EventKind & {times: Float64Array, weights: Float64Array, shapes: Uint32Array}} Track
  * @typedef {{weights: Float64Array, counts: Float64Array}} Amounts by shape
  * @typedef {{self: Float64Array, total?: Float64Array, whole: number}} Costs by group

@@ -210,7 +210,7 @@ export class Report {
     });
     const costs = byDimension((dimension) => recording.costs(dimension, amounts, misses));
     for (const dimension of DIMENSIONS) this.tables[dimension].show(costs[dimension], track.isTime);
-    this.tables.call.card.hidden = !this.ticks.call.size && costs.call.self[0] === costs.call.whole;
+    this.tables.call.card.hidden = !track.hasCalls;
 
     const totals = recording.nodeTotals(amounts.weights, misses);
     const count = amounts.counts.reduce((sum, samples, shape) => sum + (misses[shape] ? 0 : samples), 0);
