@@ -43,6 +43,7 @@ struct code_file {
 	struct unwind_rules *rules;
 	struct python_runtime python;
 	struct source_index *source;
+	size_t source_limit_bytes;
 	struct finder finder;
 	uint32_t pid; /* a process that mapped it, in whose root its debug files lie */
 	uint32_t root;

@@ -71,8 +71,8 @@ static uint32_t remember(struct kernel_code *kernel, uint64_t address, uint32_t 
 
 static bool is_tracing(const char *name)
 {
-	static const char *const prefixes[] = { "bpf_prog_",    "bpf_trace_run",  "__bpf_trace_",
-						"__traceiter_", "trace_call_bpf", "perf_trace_" };
+	static const char *const prefixes[] = { "bpf_trace_run", "__bpf_trace_", "__traceiter_",
+						"trace_call_bpf", "perf_trace_" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
@@ -104,7 +104,7 @@ uint32_t kernel_code_locate(struct kernel_code *kernel, uint64_t address)
 		location = (uint32_t)map_get(&kernel->locations, 0)
 				   ?: remember(kernel, 0,
 					       add_location(&publisher->catalog, &anywhere, 0));
-	/* Our programs are loaded after the symbols were read, so have no names. */
+	/* BPF programs have no names. */
 	if (!named || is_tracing(found.function.name))
 		map_set(&kernel->tracing_locations, location, true);
 	return remember(kernel, address, location);

@@ -2,6 +2,8 @@
 
 #include "daemon/symbols/demangle.h"
 
+#define MIN_SOURCE_LIMIT_BYTES (96 * MIB)
+
 struct line_request {
 	uint64_t address;
 	uint32_t location;
@@ -107,16 +109,33 @@ static void look_up(struct line_batch *batch, struct line_request *request)
 	request->frame_count = (uint32_t)count;
 }
 
+/* An index grows with each unit that it reads. Its first lookup shows what it cannot do without. */
+static void bound_index(struct code_file *file)
+{
+	size_t bytes = source_index_memory_bytes(file->source);
+
+	if (!file->source_limit_bytes)
+		file->source_limit_bytes = MAX(2 * bytes, MIN_SOURCE_LIMIT_BYTES);
+	if (bytes > file->source_limit_bytes) {
+		source_index_destroy(take_ptr(file->source));
+		file->source_limit_bytes = 0;
+	}
+}
+
 static void run_batch(struct job *job)
 {
 	struct line_batch *batch = container_of(job, struct line_batch, job);
 	struct code_file *file = batch->file;
 
-	if (!code_file_is_intact(file) ||
-	    (!file->source && source_index_create(file->binary, &file->finder, &file->source)))
+	if (!code_file_is_intact(file))
 		return;
-	vector_for_each(request, &batch->requests)
+	vector_for_each(request, &batch->requests) {
+		if (!file->source &&
+		    source_index_create(file->binary, &file->finder, &file->source))
+			return;
 		look_up(batch, request);
+		bound_index(file);
+	}
 }
 
 static uint32_t publish_text(struct line_batch *batch, uint32_t id)

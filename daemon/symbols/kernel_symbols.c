@@ -8,7 +8,7 @@
 #define BATCH_BYTES (64 * KIB)
 #define KERNEL_MODULE 1 /* the first id */
 
-/* kallsyms gives no sizes. This bounds code that belongs to no listed module, such as BPF. */
+/* kallsyms gives no sizes. This bounds code that belongs to no listed module. */
 #define MAX_LOOSE_FUNCTION_BYTES (4 * KIB)
 
 struct kernel_symbol {
@@ -217,7 +217,8 @@ bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
 	size_t count = count_up_to_address(&symbols->symbols, address);
 	const struct kernel_symbol *symbol = count ? best_alias(symbols, count - 1) : NULL;
 
-	if (!symbol)
+	/* BPF programs come and go, and kallsyms gives no sizes: this may be a newer neighbour. */
+	if (!symbol || !strcmp(interner_text(&symbols->module_names, symbol->module), "bpf"))
 		return false;
 
 	uint64_t size = function_size(

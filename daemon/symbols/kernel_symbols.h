@@ -7,7 +7,7 @@
 
 struct kernel_function {
 	struct function function;
-	const char *module; /* "kernel", a module's name or "bpf" */
+	const char *module; /* "kernel" or a module's name */
 	uint64_t module_address;
 };
 

@@ -103,7 +103,7 @@ static void kernel_addresses_stay_within_their_functions(void **state)
 		{ 0xffffffffc0000050, "ext4_read", "ext4" },
 		{ 0xffffffffc0001fff, "ext4_write", "ext4" },
 		{ 0xffffffffc0002000 },
-		{ 0xffffffffc0100010, "bpf_prog_12_sample", "bpf" },
+		{ 0xffffffffc0100010 },
 		{ 0xffffffffc0200000 },
 	};
 	struct kernel_symbols *symbols =
