@@ -9,6 +9,8 @@
 #include "client/views/html.h"
 #include "common/log.h"
 
+#define LONG_EXPORT_SAMPLES 250000
+
 static const char help[] =
 	"Usage: profctl export [FILE] --format FORMAT [-o FILE] [OPTION...]\n"
 	"Converts a recording, by default the newest, and writes it to stdout or FILE.\n"
@@ -130,6 +132,22 @@ static void warn_if_cut_short(const struct recording_file *file, const struct su
 			    file->path);
 }
 
+static int write_profile(const struct request *request, const struct export_source *source,
+			 FILE *out)
+{
+	bool announced = request->output && isatty(STDERR_FILENO) &&
+			 source->profile->samples.count >= LONG_EXPORT_SAMPLES;
+
+	if (announced)
+		fprintf(stderr, "Writing %s...", request->format.name);
+
+	int r = request->format.write(source, out);
+
+	if (announced)
+		fputs("\r\033[K", stderr);
+	return r;
+}
+
 static int export(const struct request *request, const struct recording_file *file)
 {
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
@@ -154,7 +172,7 @@ static int export(const struct request *request, const struct recording_file *fi
 	if (output_open(request->output, file, 1, &output))
 		return EXIT_FAILURE;
 	if (format->write)
-		return output_finish(&output, format->write(&source, output.file));
+		return output_finish(&output, write_profile(request, &source, output.file));
 	return output_finish(&output, export_events(file, format->encoding,
 						    profile ? &source : NULL, output.file));
 }
