@@ -39,7 +39,7 @@ def test_the_command_inherits_nothing_of_ours(machine):
 
 def test_dies_of_the_commands_signal_after_saving(machine):
     stream = machine.record("run", "sh", "-c", "kill -KILL $$", status=-signal.SIGKILL)
-    assert stream.end and "samples" in stream.stderr
+    assert stream.end and " of sh (" in stream.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
