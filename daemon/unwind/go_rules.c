@@ -83,16 +83,24 @@ static void mark_injected(const struct abi *abi, struct frame_rule *rule)
 	rule_save(rule, ARM64_LR, value_in_slot(-16));
 }
 
-static bool has_replaced_sp(const struct code_site *site, uint64_t address)
+/*
+ * Whether an instruction between @address and the site loads sp. With @anew, code that follows a
+ * return does not count those before it.
+ */
+static bool has_replaced_sp(const struct code_site *site, uint64_t address, bool anew)
 {
 	struct instruction instruction;
+	bool replaced = false;
 
 	for (;
 	     address < site->pc && instruction_decode(site->abi, site->code, address, &instruction);
-	     address += instruction.size)
+	     address += instruction.size) {
 		if (instruction.effect == EFFECT_LOSE_SP)
-			return true;
-	return false;
+			replaced = true;
+		else if (instruction.flow == FLOW_RETURN && anew)
+			replaced = false;
+	}
+	return replaced;
 }
 
 /* Called on the system stack, asmcgocall stays there, and reloads sp straight after its call. */
@@ -114,13 +122,12 @@ static bool use_stored_sp(const struct code_site *site, struct frame_rule *rule)
 	return true;
 }
 
-/* These switch stacks part-way through, so only at a call is it certain which one they are on. */
-static void describe_switch(const struct code_site *site, enum rule_kind kind,
-			    struct frame_rule *rule)
+/* Until it has switched stacks, the frame is an ordinary one. */
+static void describe_switch(const struct code_site *site, const struct go_function *function,
+			    enum rule_kind kind, struct frame_rule *rule)
 {
-	rule->kind = kind;
-	if (!site->returned)
-		rule->flags |= RULE_GUESSED;
+	if (has_replaced_sp(site, function->function.address, true))
+		rule->kind = kind;
 }
 
 static void apply_role(const struct code_site *site, const struct go_function *function,
@@ -132,19 +139,22 @@ static void apply_role(const struct code_site *site, const struct go_function *f
 		break;
 	case ROLE_SYSTEM_STACK:
 		if (!use_stored_sp(site, rule))
-			describe_switch(site, RULE_GO_SYSTEM_STACK, rule);
+			describe_switch(site, function, RULE_GO_SYSTEM_STACK, rule);
 		break;
 	case ROLE_MORE_STACK:
-		describe_switch(site, RULE_GO_MORE_STACK, rule);
+		describe_switch(site, function, RULE_GO_MORE_STACK, rule);
 		break;
 	case ROLE_SCHEDULER_ENTRY:
-		describe_switch(site, RULE_GO_SCHEDULER_ENTRY, rule);
+		describe_switch(site, function, RULE_GO_SCHEDULER_ENTRY, rule);
+		break;
+	case ROLE_CALLBACK:
+		describe_switch(site, function, RULE_GO_CALLBACK, rule);
 		break;
 	case ROLE_SCHEDULER:
 		rule->flags |= RULE_DROPS_GOROUTINE;
 		break;
 	case ROLE_VDSO_CALL:
-		if (function->sp_delta && has_replaced_sp(site, function->function.address))
+		if (function->sp_delta && has_replaced_sp(site, function->function.address, false))
 			rule->cfa.source = site->abi->call_pushes ? X86_R12 : ARM64_R20;
 		break;
 	case ROLE_PLAIN:
@@ -191,7 +201,7 @@ struct g_header {
 	uint64_t rest[3];
 };
 
-bool goroutine_find(const struct snapshot *snapshot, struct goroutine *ret)
+bool goroutine_find(const struct snapshot *snapshot, uint64_t sp, struct goroutine *ret)
 {
 	for (size_t i = 1; i < snapshot->range_count; i++) {
 		const struct memory_range *range = &snapshot->ranges[i];
@@ -200,7 +210,8 @@ bool goroutine_find(const struct snapshot *snapshot, struct goroutine *ret)
 		if (range->size != sizeof(g))
 			continue;
 		memcpy(&g, range->bytes, sizeof(g));
-		if (g.self != range->address || g.sp < g.stack_low || g.sp >= g.stack_high)
+		if (g.self != range->address || g.sp < g.stack_low || g.sp >= g.stack_high ||
+		    (sp >= g.stack_low && sp < g.stack_high))
 			continue;
 		*ret = (struct goroutine){ g.sp, g.pc, g.link_registers[!g.link_registers[0]] };
 		return true;

@@ -17,5 +17,8 @@ struct goroutine {
 	uint64_t link_register;
 };
 
-/* Capture adds the start of the runtime's "g" structure to a snapshot, as a range of its own. */
-bool goroutine_find(const struct snapshot *snapshot, struct goroutine *ret);
+/*
+ * Finds the one whose stack does not hold @sp: the user's, or the thread's own. Capture adds the
+ * start of the runtime's "g" structure to a snapshot, as a range of its own.
+ */
+bool goroutine_find(const struct snapshot *snapshot, uint64_t sp, struct goroutine *ret);

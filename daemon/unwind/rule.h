@@ -17,10 +17,11 @@ enum rule_kind {
 	RULE_ROOT_IN_CHILD, /* just after clone: RULE_FRAME in the parent, a root in the child */
 	RULE_SIGNAL_RETURN, /* the kernel's signal frame lies at the stack pointer */
 
-	/* Go functions that leave a goroutine's stack. Until they have, they are RULE_FRAME. */
+	/* Go functions that have left a goroutine's stack. */
 	RULE_GO_SYSTEM_STACK, /* the frame itself lies where the goroutine stopped */
 	RULE_GO_MORE_STACK,   /* the caller's does */
 	RULE_GO_SCHEDULER_ENTRY,
+	RULE_GO_CALLBACK, /* the other way: its caller, in C, is on the system stack */
 };
 
 enum rule_flags {

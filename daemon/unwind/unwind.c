@@ -21,6 +21,8 @@ struct walk {
 	const struct abi *abi;
 	struct code_finder *finder;
 	int switches;
+	uint64_t callback_sp; /* where a goroutine goes on, beyond the C code that called back */
+	bool left_callback;
 	bool goroutine_dropped; /* the Go scheduler has moved on from the one that called it */
 
 	/* The current frame. */
@@ -317,9 +319,10 @@ static int step_out_of_signal(struct walk *walk)
 
 static int step_to_goroutine(struct walk *walk, const struct frame_rule *rule)
 {
-	struct goroutine goroutine;
+	struct goroutine goroutine = { walk->callback_sp };
 
-	if (!goroutine_find(walk->snapshot, &goroutine))
+	walk->callback_sp = 0;
+	if (!goroutine.sp && !goroutine_find(walk->snapshot, stack_pointer(walk), &goroutine))
 		return -EFAULT;
 	if (++walk->switches > MAX_STACK_SWITCHES)
 		return -ELOOP;
@@ -336,13 +339,34 @@ static int step_to_goroutine(struct walk *walk, const struct frame_rule *rule)
 	return walk->region ? 0 : -ELOOP;
 }
 
+/*
+ * The runtime notes where the innermost callback left the system stack. Without that, the frame
+ * that the callback forged leads straight to the goroutine's older ones, past the C code.
+ */
+static int step_out_of_callback(struct walk *walk, const struct frame_rule *rule)
+{
+	struct goroutine system;
+
+	if (!walk->left_callback && walk->returned &&
+	    goroutine_find(walk->snapshot, stack_pointer(walk), &system)) {
+		walk->left_callback = true;
+		walk->callback_sp = stack_pointer(walk) + (uint64_t)rule->cfa.offset;
+		registers_set(&walk->registers, walk->abi->stack_pointer, system.sp);
+	}
+	return step_by_rule(walk, rule);
+}
+
 static int step_from_system_stack(struct walk *walk, const struct frame_rule *rule)
 {
-	if (rule->flags & RULE_GUESSED && step_by_guess(walk, rule) == 0)
-		return 0;
 	if (rule->kind == RULE_GO_SCHEDULER_ENTRY || walk->goroutine_dropped)
 		return AT_ROOT;
-	return step_to_goroutine(walk, rule);
+
+	/* In its last instructions, the function is back on the goroutine's stack. */
+	int error = step_to_goroutine(walk, rule);
+	if (error == -EFAULT && !walk->returned && rule->kind == RULE_GO_SYSTEM_STACK &&
+	    step_by_guess(walk, rule) == 0)
+		return 0;
+	return error;
 }
 
 /* clone returns 0 to the child, in register 0 on both machines. */
@@ -368,6 +392,8 @@ static int step(struct walk *walk, const struct frame_rule *rule)
 		break;
 	case RULE_SIGNAL_RETURN:
 		return step_out_of_signal(walk);
+	case RULE_GO_CALLBACK:
+		return step_out_of_callback(walk, rule);
 	default:
 		return step_from_system_stack(walk, rule);
 	}
