@@ -50,7 +50,7 @@ static json_t *hint_label(const struct scene *scene, const struct figure *line)
 	struct quantity total = share_text(scene, line->total),
 			self = share_text(scene, line->self);
 
-	if (!strcmp(total.text, self.text))
+	if (line->self >= line->total - line->total / 10)
 		return json_string(total.text);
 	return json_sprintf("%s (self %s)", total.text, self.text);
 }

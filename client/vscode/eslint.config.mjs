@@ -1,0 +1,9 @@
+import typescript from "typescript-eslint";
+
+export default [
+  ...typescript.configs.recommendedTypeChecked,
+  {
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: { "eqeqeq": "error", "max-len": ["error", 120] },
+  },
+];
