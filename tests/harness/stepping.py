@@ -3,6 +3,7 @@
 The chain comes from watching calls, returns and signals happen, so it owes nothing to an unwinder.
 """
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -42,7 +43,9 @@ class Trace:
         else:
             link, caller_sp = registers["x30"] % 2**48, sp
         if thread.signalled:
-            thread.frames += [(last["pc"], last["sp"], last["pc"]), (link, caller_sp, link)]
+            # The emulator steps over a return from a signal together with the next instruction.
+            resume = last["pc"] + 4 * (self.arch == "aarch64")
+            thread.frames += [(resume, last["sp"], last["pc"]), (link, caller_sp, link)]
         elif thread.frames and thread.frames[-1][:2] == (pc, sp):
             thread.frames.pop()
         elif last and last["sp"] == caller_sp and pc != link and self._is_next(last["pc"], link):
@@ -78,6 +81,12 @@ _ptrace = ctypes.CDLL(None).ptrace
 _ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
 
 
+@contextlib.contextmanager
+def _memory_of(pid):
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        yield lambda address, size: os.pread(memory.fileno(), size, address)
+
+
 def _registers(tid):
     words = (ctypes.c_uint64 * len(USER_REGS))()
     _ptrace(GETREGS, tid, None, words)
@@ -108,10 +117,7 @@ def step_natively(machine, program, loader_steps=0):
     os.waitpid(pid, 0)
     _ptrace(SETOPTIONS, pid, None, TRACE_CLONE_AND_EXIT)
     trace, threads, status = Trace("x86_64"), {}, signal.SIGTRAP << 8 | 0x7f
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        def read(address, size):
-            return os.pread(memory.fileno(), size, address)
-
+    with _memory_of(pid) as read:
         if not loader_steps:
             _run_to_entry(pid, read)
         while (tid, status >> 16) != (pid, 6) and not 0 < loader_steps <= len(trace.chains):
@@ -146,16 +152,6 @@ class _DebugStub:
             reply += received
         return reply[reply.index(b"$") + 1:-3].decode()
 
-    def read(self, address, size):
-        data = b""
-        while len(data) < size:
-            at = address + len(data)
-            reply = self.ask(f"m{at:x},{1024 - at % 1024:x}")
-            if len(reply) % 2:
-                break
-            data += bytes.fromhex(reply)
-        return data
-
     def run_to(self, address):
         self.ask(f"Z0,{address:x},4")
         stop = self.ask("c")
@@ -172,7 +168,7 @@ def _end_of_exclusive_loop(words, pc):
 
 def step_arm64(machine, program):
     """A static program of one thread, in an emulator that signs return addresses."""
-    trace, thread, stop, top = Trace("aarch64"), Thread(), "", None
+    trace, thread, stop = Trace("aarch64"), Thread(), ""
     headers = [line.split() for line in machine.run("readelf", "-lW", program).stdout.splitlines()]
     trace.mappings = [(int(row[2], 16), int(row[2], 16) + int(row[4], 16), int(row[1], 16),
                        str(program)) for row in headers if row[:1] == ["LOAD"] and "E" in row]
@@ -181,16 +177,17 @@ def step_arm64(machine, program):
     def words(address):
         return struct.unpack_from("<I", image, trace.locate(address)[1])[0]
 
-    machine.start("qemu-aarch64", "-cpu", "max,pauth-impdef=on", "-g", path, program)
-    with socket.socket(socket.AF_UNIX) as connection:
+    emulator = machine.start("qemu-aarch64", "-cpu", "max,pauth-impdef=on", "-g", path, program)
+    wait_until(path.exists)
+    # The program's memory is the emulator's, at the same addresses.
+    with socket.socket(socket.AF_UNIX) as connection, _memory_of(emulator.pid) as read:
         wait_until(lambda: connection.connect_ex(str(path)) == 0)
         connection.settimeout(30)
         stub = _DebugStub(connection)
         for _ in range(MAX_STEPS):
             values = struct.unpack_from("<33Q", bytes.fromhex(stub.ask("g")))
             registers = dict(zip(ARM64_REGISTERS, values))
-            top = top or registers["sp"]
-            trace.observe(thread, registers, lambda sp, _: stub.read(sp, top - sp + 8))
+            trace.observe(thread, registers, read)
             thread.signalled = stop[1:3] == stub.GDB_SIGUSR1
             if thread.signalled:
                 stop = stub.ask("vCont;S" + stub.GDB_SIGUSR1)

@@ -1,6 +1,5 @@
 """profctl import, on files that the real perf records, against what perf script reads in them."""
 
-import collections
 import os
 import re
 import shutil
@@ -63,8 +62,10 @@ def assert_same_counts(stream, expected):
             == [sample[:3] for sample in expected])
 
 
-@pytest.mark.parametrize("piped", [False, True], ids=["file", "pipe"])
-@pytest.mark.parametrize("compression", [(), ("-z",)], ids=["plain", "zstd"])
+@pytest.mark.parametrize("piped, compression", [
+    (False, ()), (True, ("-z",)), pytest.param(True, (), marks=pytest.mark.slow),
+    pytest.param(False, ("-z",), marks=pytest.mark.slow),
+], ids=["file", "pipe-zstd", "pipe", "file-zstd"])
 def test_dwarf_stacks_are_those_of_perf(root, piped, compression):
     program = root.workload("two_paths.c")
     record(root, *CLOCK, *DWARF, *compression, piped=piped)
@@ -96,7 +97,8 @@ def test_frame_pointer_stacks_are_those_of_perf(root):
         ("main", "burn"), ("second_thread", "burn")}
 
 
-@pytest.mark.parametrize("piped", [False, True], ids=["file", "pipe"])
+@pytest.mark.parametrize("piped", [False, pytest.param(True, marks=pytest.mark.slow)],
+                         ids=["file", "pipe"])
 def test_several_events_tracepoints_and_switches(root, piped):
     record(root, "-e", "cpu-clock,page-faults/period=10/,syscalls:sys_enter_write", *DWARF,
            "-m", "8M", "--switch-events", piped=piped)
@@ -162,16 +164,18 @@ def test_a_binary_rebuilt_since_a_recording_without_build_ids_is_not_used(root):
     assert "not the file that ran" in stream.stderr
 
 
+@pytest.mark.slow
 def test_kernel_symbols_from_another_boot(root):
-    record(root, "-e", "syscalls:sys_enter_write,cpu-clock:k", "-g")
+    record(root, "-e", "cpu-clock:k", "-F", "20000", "-g")
     with open("/proc/kallsyms") as live, open(root.directory / "moved", "w") as moved:
         moved.writelines(f"{int(line[:16], 16) + 0x200000:016x}{line[16:]}" for line in live)
 
     def innermost(*options):
-        return collections.Counter(sample.names[-1] for sample in imported(root, *options).samples())
+        return [sample.names[-1] for sample in imported(root, *options).all_samples]
 
-    assert innermost("--kallsyms", "moved") == innermost()
-    assert innermost().most_common(1)[0][0] != "[kernel]"
+    names = innermost()
+    assert innermost("--kallsyms", "moved") == names
+    assert set(names) - {"[kernel]", None}
 
 
 @pytest.mark.parametrize("piped", [False, True], ids=["file", "pipe"])

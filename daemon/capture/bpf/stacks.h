@@ -14,6 +14,8 @@
 #define MAX_UNBOUNDED_BYTES (256 << 10)
 #define MAX_GOROUTINE_BYTES (64 << 10)
 #define GOROUTINE_HEAD_BYTES 128
+/* More than this is in use on a Go thread's own stack only while C has called back into Go. */
+#define GO_IDLE_SCHEDULER_BYTES 256
 #define CODE_BYTES 64
 /* A thread's first function may pop a few words from where its stack pointer began. */
 #define TOP_SLACK_BYTES 32
@@ -24,6 +26,8 @@ enum {
 	RANGE_INTERRUPTED_STACK,
 	RANGE_GOROUTINE,
 	RANGE_GOROUTINE_STACK,
+	RANGE_SCHEDULER,
+	RANGE_SCHEDULER_STACK,
 	RANGE_CODE,
 	RANGE_COUNT,
 };
@@ -196,6 +200,21 @@ static __always_inline __u64 user_goroutine(struct task_struct *task, bool remot
 	return 0;
 }
 
+/* The C frames below a callback into Go lie on the stack of the thread's @scheduler goroutine. */
+static __always_inline void plan_go_callback(struct task_struct *task, bool remote, __u64 scheduler,
+					     struct stack_plan *plan)
+{
+	__u64 top = read_word(task, remote,
+			      scheduler + __builtin_offsetof(struct goroutine, stack.end));
+	__u64 left_at = read_word(task, remote, scheduler + sizeof(struct goroutine));
+
+	if (top - left_at <= GO_IDLE_SCHEDULER_BYTES || top - left_at > MAX_STACK_BYTES)
+		return;
+	plan->ranges[RANGE_SCHEDULER] =
+		(struct address_range){ scheduler, scheduler + GOROUTINE_HEAD_BYTES };
+	plan->ranges[RANGE_SCHEDULER_STACK].start = left_at;
+}
+
 /*
  * Go's stacks lie in its heap, so only the runtime knows their tops. Adds the user's goroutine if
  * the thread has left its stack. Returns the live part of the Go stack that holds @sp, if one does.
@@ -220,6 +239,7 @@ static __always_inline struct address_range plan_go(struct task_struct *task, bo
 	__u64 goroutine = user_goroutine(task, remote, thread);
 
 	if (goroutine && !read_user(task, remote, &stack, sizeof(stack), goroutine)) {
+		plan_go_callback(task, remote, read_word(task, remote, thread), plan);
 		if (range_holds(&stack, sp))
 			return live_part(sp, stack.end, MAX_STACK_BYTES);
 
@@ -260,6 +280,9 @@ static __always_inline void plan_stacks(struct task_struct *task, bool remote,
 		stack = plan_go(task, remote, sp, plan);
 	if (!stack.end)
 		stack = native_stack(task, member, sp);
+	if (plan->ranges[RANGE_SCHEDULER_STACK].start)
+		plan->ranges[RANGE_SCHEDULER_STACK] =
+			native_stack(task, member, plan->ranges[RANGE_SCHEDULER_STACK].start);
 	if (in_handler)
 		plan->ranges[RANGE_INTERRUPTED_STACK] = stack;
 	else
