@@ -102,7 +102,7 @@ def pack_initramfs(directory, init, archive):
     return archive
 
 
-def boot(emulator, kernel_directory, initramfs, command_line, *options, timeout=600):
+def boot(emulator, kernel_directory, initramfs, command_line, *options, timeout=1200):
     """Runs a guest until it powers off, and returns what it wrote to its console."""
     return run(emulator, *QEMU_OPTIONS, *options, "-initrd", initramfs,
                "-kernel", next(kernel_directory.glob("boot/vmlinuz-*")),

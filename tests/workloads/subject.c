@@ -1,6 +1,7 @@
 /*
  * Does as it is told on stdin, and answers each line when it is done:
  *   burn, kernel   use 100 ms of CPU time in user space, or mostly in the kernel
+ *   rest           sleep for 400 ms
  *   hide           stop being dumpable
  *   exec PATH      become that program, which answers as it starts
  */
@@ -48,6 +49,8 @@ int main(void)
 			burn();
 		else if (!strcmp(line, "kernel"))
 			enter_kernel();
+		else if (!strcmp(line, "rest"))
+			usleep(400000);
 		else if (!strcmp(line, "hide"))
 			prctl(PR_SET_DUMPABLE, 0);
 		else if (!strncmp(line, "exec ", 5))
