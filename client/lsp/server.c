@@ -180,6 +180,9 @@ static int take_notification(struct server *server, const char *method, const js
 	server->exited |= !strcmp(method, "exit");
 	if (!strcmp(method, "textDocument/didOpen") || !strcmp(method, "textDocument/didChange"))
 		return take_text(server, params);
+	if (!strcmp(method, "textDocument/didClose"))
+		return workspace_close(&server->scene.workspace,
+				       features_file(&server->scene, params));
 	if (!strcmp(method, "initialized") && server->first_command &&
 	    run_command(server, server->first_command, server->first_argument))
 		return show(MESSAGE_ERROR, server->scene.feed.error);

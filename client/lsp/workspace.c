@@ -188,6 +188,16 @@ int workspace_set_text(struct workspace *workspace, uint32_t file, const char *t
 		       ?: document_rebase(document, interner_text(&workspace->paths, file));
 }
 
+int workspace_close(struct workspace *workspace, uint32_t file)
+{
+	AUTO(source_file_deinit) struct source_file saved = { 0 };
+	struct document *document = workspace_document(workspace, file);
+
+	if (!document || source_file_read(&saved, interner_text(&workspace->paths, file)))
+		return 0;
+	return document_set_text(document, buffer_string(&saved.text), saved.text.size);
+}
+
 int workspace_rebase(struct workspace *workspace)
 {
 	int error = 0;

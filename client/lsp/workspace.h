@@ -32,5 +32,8 @@ uint32_t workspace_locate(struct workspace *workspace, const char *build_path,
 struct document *workspace_document(const struct workspace *workspace, uint32_t file);
 int workspace_set_text(struct workspace *workspace, uint32_t file, const char *text, size_t size);
 
+/* Unsaved edits are gone, so the text is what the disk has. */
+int workspace_close(struct workspace *workspace, uint32_t file);
+
 /* For a new profile, which may be of a new build. */
 int workspace_rebase(struct workspace *workspace);

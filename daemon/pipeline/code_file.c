@@ -8,6 +8,7 @@
 /* Samples wait this long for an index. After that they go on, without the file's names. */
 #define INDEX_PATIENCE_NS (5 * NS_PER_S)
 #define MAX_IDLE_FILES 256
+#define HUNG_PATH_RETRY_NS (30 * NS_PER_S)
 
 static int find_companion(struct finder *finder, enum finder_place place, const char *path)
 {
@@ -149,7 +150,7 @@ static bool is_same_file(const struct code_files *files, const struct code_file 
 {
 	struct stat status;
 
-	if (!files->target->look_ahead || !mapping->inode)
+	if (!files->target->look_ahead || !mapping->inode || clock_now_ns() < file->retry_ns)
 		return true;
 	return file->fd >= 0 && file->identity.st_dev == mapping->device &&
 	       !fstat(file->fd, &status) && identity_key(&status) == identity_key(&file->identity);
@@ -181,6 +182,8 @@ struct code_file *code_files_open(struct code_files *files, const struct raw_map
 		file = file_of_descriptor(files, mapping, fd, *root);
 	else if (!file || file->fd >= 0)
 		file = code_file_create(files, mapping, fd, *root);
+	if (file && fd == -ETIMEDOUT)
+		file->retry_ns = clock_now_ns() + HUNG_PATH_RETRY_NS;
 	return !file || map_set_pointer(&files->by_mapping, key, file) ? NULL
 								       : code_file_hold(file);
 }

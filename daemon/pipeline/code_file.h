@@ -32,7 +32,8 @@ struct code_file {
 	int fd;
 	struct stat identity;
 	enum code_file_state state;
-	int error; /* why it is unreadable, until the user has been told */
+	int error;         /* why it is unreadable, until the user has been told */
+	uint64_t retry_ns; /* its file system hangs: until then, do not wait for it again */
 	size_t references;
 	uint64_t idle_since; /* a count of releases, to find the longest unused */
 

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #define PROBE_STACK_BYTES (256 * KIB)
+#define MAX_PROBES_AT_ONCE 128
 /* A shorter wait would be over before /proc could be read. */
 #define PROBE_AFTER_NS (20 * NS_PER_MS)
 
@@ -169,6 +170,7 @@ void off_cpu_probe(struct off_cpu *off_cpu)
 {
 	struct publisher *publisher = publisher_of(off_cpu);
 	AUTO_FREE uint8_t *memory = NULL;
+	size_t probes = 0;
 
 	if (!off_cpu->blocked_attribute || off_cpu->paused)
 		return;
@@ -180,7 +182,7 @@ void off_cpu_probe(struct off_cpu *off_cpu)
 		    wait->next_stack_ns || wait->since_ns + PROBE_AFTER_NS > publisher->now_ns)
 			continue;
 		memory = memory ?: malloc(PROBE_STACK_BYTES);
-		if (!memory ||
+		if (!memory || probes++ == MAX_PROBES_AT_ONCE ||
 		    read_blocked_stack(off_cpu, thread, memory, &wait->next_stack) == -EAGAIN)
 			return;
 		/* /proc shows the present: this is the same wait only if it lasts until then. */

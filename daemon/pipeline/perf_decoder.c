@@ -341,7 +341,5 @@ int perf_decode(const struct perf_decoder *decoder, const void *data, size_t siz
 	read_task_and_time(&body, fields, ret);
 	read_ids_and_cpu(&body, fields, ret);
 	read_other(&payload, &header, ret);
-	if (header.type == PERF_RECORD_LOST && !layout->attribute)
-		ret->loss.cause = PROFD_LOST_SIDEBAND;
 	return body.failed || payload.failed ? -EBADMSG : 0;
 }

@@ -30,7 +30,7 @@ int pipeline_create(struct target *target, uint64_t start_ns, uint64_t start_rea
 	processes_init(&pipeline->processes, &pipeline->files, start_realtime_ns - start_ns);
 	stack_builder_init(&pipeline->builder, &pipeline->processes);
 	pipeline->off_cpu.builder = &pipeline->builder;
-	pipeline->catalog_bytes = catalog_bytes;
+	pipeline->catalog_bytes = pipeline->usual_catalog_bytes = catalog_bytes;
 	*ret = take_ptr(pipeline);
 	return 0;
 }
@@ -149,7 +149,7 @@ void pipeline_expect_kernel_frames(struct pipeline *pipeline)
 	kernel_code_prepare(&pipeline->builder.kernel);
 }
 
-static void restate(struct pipeline *pipeline, struct subscriber *subscriber)
+static void restate_attributes(struct pipeline *pipeline, struct subscriber *subscriber)
 {
 	vector_for_each(attribute, &pipeline->attributes) {
 		struct profd_event event = { PROFD_EVENT_ATTRIBUTES,
@@ -161,6 +161,11 @@ static void restate(struct pipeline *pipeline, struct subscriber *subscriber)
 			subscriber_put(subscriber, &event);
 		}
 	}
+}
+
+static void restate(struct pipeline *pipeline, struct subscriber *subscriber)
+{
+	restate_attributes(pipeline, subscriber);
 	processes_restate(&pipeline->processes, subscriber);
 }
 
@@ -176,7 +181,15 @@ static void catch_up(struct pipeline *pipeline, struct subscriber *subscriber)
 	const struct profd_event event = epoch_event(pipeline, false);
 
 	subscriber_put(subscriber, &event);
-	restate(pipeline, subscriber);
+	restate_attributes(pipeline, subscriber);
+	vector_for_each(attribute, &pipeline->attributes) {
+		struct profd_event total = { PROFD_EVENT_COUNTER, .counter = attribute->counter };
+
+		total.counter.time_ns = pipeline->publisher.now_ns;
+		if (total.counter.attributes)
+			subscriber_put(subscriber, &total);
+	}
+	processes_restate(&pipeline->processes, subscriber);
 }
 
 void pipeline_subscribe(struct pipeline *pipeline, struct subscriber *subscriber,
@@ -201,6 +214,11 @@ void pipeline_unsubscribe(struct pipeline *pipeline, struct subscriber *subscrib
 			 .cpu_time_ns = pipeline->cpu_time_ns },
 	};
 
+	/* A little more will fit, and it must have the last totals. */
+	if (subscriber->missed_events) {
+		subscriber->sink->pressure = SINK_SLOW;
+		catch_up(pipeline, subscriber);
+	}
 	subscriber_put(subscriber, &event);
 	LIST_REMOVE(subscriber, link);
 	subscriber_deinit(subscriber);
@@ -225,6 +243,10 @@ static void turn_epoch(struct pipeline *pipeline, bool reset)
 		wait->next_stack =
 			catalog_copy_stack(&publisher->catalog, &old, wait->next_stack, &moved);
 	}
+	pipeline->room_deadline_ns = 0;
+	/* The stacks of waiting threads stay, and must not fill the new epoch by themselves. */
+	pipeline->catalog_bytes =
+		MAX(pipeline->usual_catalog_bytes, 2 * catalog_bytes(&publisher->catalog));
 	LIST_FOREACH(subscriber, &publisher->subscribers, link) {
 		if (reset)
 			subscriber->cpu_time_base_ns = pipeline->cpu_time_ns;
@@ -232,21 +254,20 @@ static void turn_epoch(struct pipeline *pipeline, bool reset)
 	}
 }
 
-static int wait_for_lines(struct pipeline *pipeline)
+bool pipeline_has_lines(struct pipeline *pipeline, uint64_t mark)
 {
 	struct source_lines *lines = &pipeline->builder.lines;
 
 	source_lines_submit(lines);
-	lines->hurry = source_lines_pending(lines);
-	if (!lines->hurry)
-		return 0;
-	if (!pipeline->lines_deadline_ns)
-		pipeline->lines_deadline_ns = clock_now_ns() + LINES_PATIENCE_NS;
-	if (clock_now_ns() < pipeline->lines_deadline_ns)
-		return -EAGAIN;
-	source_lines_abandon(lines);
-	lines->hurry = false;
-	return 0;
+	if (source_lines_pending(lines, mark)) {
+		if (!pipeline->lines_deadline_ns)
+			pipeline->lines_deadline_ns = clock_now_ns() + LINES_PATIENCE_NS;
+		if (clock_now_ns() < pipeline->lines_deadline_ns)
+			return false;
+		source_lines_abandon(lines);
+	}
+	pipeline->lines_deadline_ns = 0;
+	return true;
 }
 
 static void for_each_jit(struct pipeline *pipeline,
@@ -260,36 +281,37 @@ static void for_each_jit(struct pipeline *pipeline,
 	}
 }
 
-static int settle_locations(struct pipeline *pipeline)
-{
-	int error = wait_for_lines(pipeline);
-
-	if (!error)
-		for_each_jit(pipeline, jit_code_finish);
-	return error;
-}
-
+/* An epoch ends with its lines. Live records wait only briefly for them, and then fill it further.
+ */
 int pipeline_make_room(struct pipeline *pipeline)
 {
-	if (catalog_bytes(&pipeline->publisher.catalog) < pipeline->catalog_bytes)
+	size_t bytes = catalog_bytes(&pipeline->publisher.catalog);
+
+	if (bytes < pipeline->catalog_bytes)
 		return 0;
-
-	int error = settle_locations(pipeline);
-
-	if (error)
-		return error;
+	if (!pipeline_has_lines(pipeline, UINT64_MAX)) {
+		if (!pipeline->room_deadline_ns)
+			pipeline->room_deadline_ns = clock_now_ns() + NS_PER_S;
+		if (!pipeline->files.target->look_ahead ||
+		    clock_now_ns() < pipeline->room_deadline_ns)
+			return -EAGAIN;
+		if (bytes < 2 * pipeline->catalog_bytes)
+			return 0;
+		source_lines_abandon(&pipeline->builder.lines);
+	}
+	for_each_jit(pipeline, jit_code_finish);
 	turn_epoch(pipeline, false);
-	/* The stacks of waiting threads stay, and must not fill the next epoch by themselves. */
-	pipeline->catalog_bytes =
-		MAX(pipeline->catalog_bytes, 2 * catalog_bytes(&pipeline->publisher.catalog));
 	malloc_trim(0);
 	return 0;
 }
 
-void pipeline_reset(struct pipeline *pipeline)
+int pipeline_reset(struct pipeline *pipeline)
 {
+	if (!pipeline_has_lines(pipeline, UINT64_MAX))
+		return -EAGAIN;
 	turn_epoch(pipeline, true);
 	pipeline->statistics = (struct pipeline_statistics){ 0 };
+	return 0;
 }
 
 static void send_progress(struct pipeline *pipeline)
@@ -320,26 +342,27 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 	off_cpu_flush(&pipeline->off_cpu, NS_PER_S);
 	if (now_ns >= pipeline->last_upkeep_ns + UPKEEP_EVERY_NS) {
 		pipeline->last_upkeep_ns = now_ns;
+		processes_check_doubts(&pipeline->processes);
 		for_each_jit(pipeline, jit_code_maintain);
 		code_files_trim(&pipeline->files, IDLE_FILE_BYTES);
 	}
 	send_progress(pipeline);
 }
 
-int pipeline_drain(struct pipeline *pipeline)
+uint64_t pipeline_flush(struct pipeline *pipeline)
 {
-	int error = wait_for_lines(pipeline);
-
-	if (error)
-		return error;
 	off_cpu_flush(&pipeline->off_cpu, 0);
 	send_progress(pipeline);
-	return pipeline->publisher.catalog.error;
+	return pipeline->builder.lines.batches_made;
 }
 
 int pipeline_finish(struct pipeline *pipeline)
 {
-	return settle_locations(pipeline) ?: pipeline_drain(pipeline);
+	if (!pipeline_has_lines(pipeline, UINT64_MAX))
+		return -EAGAIN;
+	for_each_jit(pipeline, jit_code_finish);
+	pipeline_flush(pipeline);
+	return pipeline->publisher.catalog.error;
 }
 
 void pipeline_pause(struct pipeline *pipeline)

@@ -71,13 +71,16 @@ void pipeline_pause(struct pipeline *pipeline);
 /* Call it before putting any record from after the pause, which ended at @time_ns. */
 void pipeline_resume(struct pipeline *pipeline, uint64_t time_ns);
 
-/* Discards the history. Only straight after pipeline_drain() has succeeded. */
-void pipeline_reset(struct pipeline *pipeline);
+/* Discards the history. May be -EAGAIN. */
+int pipeline_reset(struct pipeline *pipeline);
 
-/* Sends all that is owed for the records so far: waits in progress, and lines. May be -EAGAIN. */
-int pipeline_drain(struct pipeline *pipeline);
+/* Sends the waits in progress, and hurries the lines. Returns a mark for pipeline_has_lines(). */
+uint64_t pipeline_flush(struct pipeline *pipeline);
 
-/* The same, and makes every location final, since no more records will come. May be -EAGAIN. */
+/* Whether the lines of all samples up to @mark have been sent. */
+bool pipeline_has_lines(struct pipeline *pipeline, uint64_t mark);
+
+/* Flushes, and makes every location final, since no more records will come. May be -EAGAIN. */
 int pipeline_finish(struct pipeline *pipeline);
 
 /* Since the start. */

@@ -36,9 +36,11 @@ int pipeline_foresee(struct pipeline *pipeline, const struct record *record)
 void pipeline_put_counter(struct pipeline *pipeline, struct profd_counter counter)
 {
 	counter.time_ns = pipeline->publisher.now_ns;
-	if (counter.attributes && counter.attributes <= pipeline->attributes.count)
-		publisher_put(&pipeline->publisher,
-			      &(struct profd_event){ PROFD_EVENT_COUNTER, .counter = counter });
+	if (!counter.attributes || counter.attributes > pipeline->attributes.count)
+		return;
+	pipeline->attributes.items[counter.attributes - 1].counter = counter;
+	publisher_put(&pipeline->publisher,
+		      &(struct profd_event){ PROFD_EVENT_COUNTER, .counter = counter });
 }
 
 void pipeline_put_notice(struct pipeline *pipeline, enum profd_error_code code, const char *message)
@@ -58,8 +60,7 @@ void pipeline_put_loss(struct pipeline *pipeline, enum profd_lost_cause cause, u
 	pipeline->statistics.lost[cause] += count;
 	publisher_put(&pipeline->publisher, &event);
 	if (cause == PROFD_LOST_SIDEBAND)
-		map_for_each(entry, &pipeline->processes.by_pid)
-			((struct process *)entry->pointer)->maps_are_stale = true;
+		pipeline->sideband_was_lost = true;
 }
 
 /* A thread that inherited an event and was also given its own reports everything twice. */
@@ -112,8 +113,7 @@ static int put_sample(struct pipeline *pipeline, struct thread *thread, const st
 		event.tracepoint.values = tracepoint_decode(attribute->tracepoint, raw->tracepoint);
 	}
 	/* It was only presumed to be waiting, or its switch was lost. */
-	if (kind == PROFD_ATTRIBUTE_CLOCK && thread->wait.state == THREAD_BLOCKED &&
-	    thread->wait.unseen_start)
+	if (kind == PROFD_ATTRIBUTE_CLOCK && thread->wait.state != THREAD_RUNNING)
 		off_cpu_begin(&pipeline->off_cpu, thread, THREAD_RUNNING, publisher->now_ns);
 	pipeline->statistics
 		.stack_ends[catalog_stack(&publisher->catalog, event.sample.stack).end]++;
@@ -162,6 +162,11 @@ static int put_timed(struct pipeline *pipeline, const struct record *record)
 	if (record->type != RECORD_SAMPLE && (int32_t)record->tid <= 0)
 		return 0;
 
+	/* Once for a whole burst of losses. */
+	if (pipeline->sideband_was_lost)
+		processes_doubt_all(&pipeline->processes);
+	pipeline->sideband_was_lost = false;
+
 	int error = pipeline_make_room(pipeline);
 
 	if (error)
@@ -173,10 +178,8 @@ static int put_timed(struct pipeline *pipeline, const struct record *record)
 		return -ENOMEM;
 	if (is_duplicate(thread, record))
 		return 0;
-	/* One that has really ended still runs for a moment, but only in the kernel. */
-	if (thread->ended && record->sample.has_snapshot &&
-	    (thread->process->in_exec || !record->sample.in_kernel))
-		processes_revive(&pipeline->processes, thread);
+	if (thread->ended)
+		processes_see_ended(&pipeline->processes, thread, &record->sample);
 	if (record->type == RECORD_SAMPLE)
 		return put_sample(pipeline, thread, record);
 	return thread->ended ? 0 : off_cpu_put(&pipeline->off_cpu, thread, record);

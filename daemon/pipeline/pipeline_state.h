@@ -6,12 +6,12 @@
 #include "daemon/pipeline/pipeline.h"
 #include "daemon/pipeline/tracepoint.h"
 
-#define LOST_CAUSES (PROFD_LOST_DAMAGED + 1)
 #define STACK_ENDS (PROFD_STACK_NOT_CAPTURED + 1)
 
 struct attribute {
 	struct profd_attributes definition; /* owns its name */
 	struct tracepoint *tracepoint;
+	struct profd_counter counter; /* the latest */
 };
 
 struct pipeline_statistics {
@@ -27,11 +27,14 @@ struct pipeline {
 	struct off_cpu off_cpu;
 	struct call_names call_names;
 	VECTOR(struct attribute) attributes;
-	size_t catalog_bytes;
+	size_t usual_catalog_bytes;
+	size_t catalog_bytes; /* at which this epoch ends */
 	uint64_t cpu_time_ns;
 	uint64_t last_progress_ns;
 	uint64_t last_upkeep_ns;
 	uint64_t lines_deadline_ns; /* while waiting for lines; real time */
+	uint64_t room_deadline_ns;  /* likewise, while the catalog is full */
+	bool sideband_was_lost;
 	struct pipeline_statistics statistics;
 	struct stack_builder builder; /* last: it is large, and mostly untouched */
 };

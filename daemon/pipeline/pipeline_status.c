@@ -58,7 +58,7 @@ json_t *pipeline_list_errors(const struct pipeline *pipeline)
 	const struct subscriber *subscriber;
 
 	LIST_FOREACH(subscriber, &pipeline->publisher.subscribers, link)
-		statistics.lost[PROFD_LOST_SLOW_CLIENT] += subscriber->dropped_in_all;
+		statistics.lost[PROFD_LOST_SLOW_CLIENT] += subscriber->dropped;
 	for (int cause = 0; cause < LOST_CAUSES; cause++)
 		json_object_set_new(lost, profd_lost_cause_name(cause),
 				    json_integer((json_int_t)statistics.lost[cause]));

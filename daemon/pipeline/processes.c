@@ -2,6 +2,12 @@
 
 #include <stdio.h>
 
+#include "common/clock.h"
+
+/* Longer than records wait for their turn, so that a reported exit comes first. */
+#define CHECK_AFTER_NS (2 * NS_PER_S)
+#define MAX_CHECKS_AT_ONCE 256
+
 void processes_init(struct processes *processes, struct code_files *files,
 		    uint64_t realtime_offset_ns)
 {
@@ -136,11 +142,64 @@ static void revive(struct processes *processes, struct thread *thread)
 	announce(processes, thread, true);
 }
 
-void processes_revive(struct processes *processes, struct thread *thread)
+static void doubt(struct processes *processes, struct thread *thread)
 {
-	revive(processes, thread);
-	thread->process->maps_are_stale = true;
-	thread->process->unreported = true;
+	thread->check_ns = thread->check_ns ?: processes->publisher->now_ns + CHECK_AFTER_NS;
+}
+
+void processes_see_ended(struct processes *processes, struct thread *thread,
+			 const struct raw_sample *sample)
+{
+	struct process *process = thread->process;
+	/* A false exit comes within exec, before the new program's first mapping. */
+	bool cut_off = process->in_exec && !process->space.regions.count;
+
+	if (sample->has_snapshot && (cut_off || !sample->in_kernel)) {
+		revive(processes, thread);
+		doubt(processes, thread);
+		thread->unannounced = process->maps_are_stale = process->unreported = true;
+		return;
+	}
+	/* Freeing a large process takes a while. */
+	thread->ended_ns = processes->publisher->now_ns;
+	TAILQ_REMOVE(&processes->ended, thread, in_ended);
+	TAILQ_INSERT_TAIL(&processes->ended, thread, in_ended);
+}
+
+void processes_doubt_all(struct processes *processes)
+{
+	map_for_each(entry, &processes->by_tid) {
+		struct thread *thread = entry->pointer;
+
+		thread->process->maps_are_stale = true;
+		doubt(processes, thread);
+	}
+}
+
+void processes_check_doubts(struct processes *processes)
+{
+	struct target *target = processes->files->target;
+	size_t checks = 0;
+
+	map_for_each(entry, &processes->by_tid) {
+		struct thread *thread = entry->pointer;
+		struct proc_status status;
+
+		if (!target->look_ahead || checks == MAX_CHECKS_AT_ONCE)
+			return;
+		if (thread->ended || !thread->tid || !thread->check_ns ||
+		    thread->check_ns > processes->publisher->now_ns)
+			continue;
+
+		int error = proc_read_status(target, thread->process->pid, thread->tid, &status);
+
+		checks++;
+		thread->check_ns = 0;
+		if (error == -ENOENT || error == -ESRCH || error == -EACCES || error == -EPERM)
+			processes_end_thread(processes, thread);
+		else if (error || thread->unannounced)
+			doubt(processes, thread);
+	}
 }
 
 void processes_reap(struct processes *processes, uint64_t time_ns)
@@ -234,7 +293,12 @@ struct thread *processes_thread(struct processes *processes, uint32_t pid, uint3
 		task.name = status.name;
 		task.parent_pid = status.parent_pid;
 	}
-	return add_thread(processes, &task, true);
+	thread = add_thread(processes, &task, true);
+	if (thread) {
+		thread->unannounced = true;
+		doubt(processes, thread);
+	}
+	return thread;
 }
 
 struct thread *processes_add_existing(struct processes *processes, const struct raw_task *task)

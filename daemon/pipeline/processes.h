@@ -42,7 +42,9 @@ struct thread {
 	struct process *process;
 	char name[THREAD_NAME_BYTES];
 	bool ended; /* it is kept a while, for the samples of its last moments in the kernel */
-	uint64_t ended_ns;
+	uint64_t ended_ns; /* or of its latest record since */
+	uint64_t check_ns; /* if set, its exit may go unreported: ask /proc after this time */
+	bool unannounced;  /* no record or list named it, so perhaps none will tell of its exit */
 	struct map accepted_events; /* by group and CPU */
 	struct thread_wait wait;
 	LIST_ENTRY(thread) in_process;
@@ -71,8 +73,15 @@ struct thread *processes_thread(struct processes *processes, uint32_t pid, uint3
 /* A thread that was there before we looked. */
 struct thread *processes_add_existing(struct processes *processes, const struct raw_task *task);
 
-/* A thread that was said to have ended is running. */
-void processes_revive(struct processes *processes, struct thread *thread);
+/* Takes note of a record from a thread that was said to have ended. */
+void processes_see_ended(struct processes *processes, struct thread *thread,
+			 const struct raw_sample *sample);
+
+/* Records were lost: every address space and every thread is in doubt. */
+void processes_doubt_all(struct processes *processes);
+
+/* Ends some of the threads in doubt that /proc no longer has. */
+void processes_check_doubts(struct processes *processes);
 
 int processes_fork(struct processes *processes, const struct raw_task *task);
 int processes_rename(struct processes *processes, const struct raw_task *task);

@@ -23,7 +23,7 @@ struct found_frame {
 
 struct line_batch {
 	struct job job;
-	struct source_lines *owner;
+	uint64_t number;
 	struct code_file *file;
 	bool abandoned;
 	VECTOR(struct line_request) requests;
@@ -194,7 +194,6 @@ static void publish_lines(struct line_batch *batch, const struct line_request *r
 static void finish_batch(struct job *job)
 {
 	struct line_batch *batch = container_of(job, struct line_batch, job);
-	struct source_lines *lines = batch->owner;
 	size_t first = 0;
 
 	for (size_t i = 0; !batch->abandoned && i < batch->requests.count; i++) {
@@ -207,8 +206,6 @@ static void finish_batch(struct job *job)
 	code_file_flush_notices(batch->file);
 	batch->file->reading_lines = false;
 	batch_destroy(batch);
-	if (lines->hurry)
-		source_lines_submit(lines);
 }
 
 int source_lines_request(struct source_lines *lines, struct code_file *file, uint32_t location,
@@ -220,7 +217,7 @@ int source_lines_request(struct source_lines *lines, struct code_file *file, uin
 		if (!batch)
 			return -ENOMEM;
 		*batch = (struct line_batch){ .job = { .run = run_batch, .finish = finish_batch },
-					      .owner = lines,
+					      .number = lines->batches_made++,
 					      .file = code_file_hold(file) };
 		LIST_INSERT_HEAD(&lines->unsent, batch, link);
 		file->unsent_lines = batch;
@@ -252,14 +249,17 @@ void source_lines_submit(struct source_lines *lines)
 	}
 }
 
-bool source_lines_pending(const struct source_lines *lines)
+bool source_lines_pending(const struct source_lines *lines, uint64_t batch_count)
 {
 	const struct line_batch *batch;
 
 	LIST_FOREACH(batch, &lines->running, link)
-		if (!batch->abandoned)
+		if (!batch->abandoned && batch->number < batch_count)
 			return true;
-	return !LIST_EMPTY(&lines->unsent);
+	LIST_FOREACH(batch, &lines->unsent, link)
+		if (batch->number < batch_count)
+			return true;
+	return false;
 }
 
 static void abandon_batch(struct line_batch *batch)

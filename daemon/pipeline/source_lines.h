@@ -11,7 +11,7 @@ struct source_lines {
 	struct code_files *files;
 	LIST_HEAD(, line_batch) unsent;
 	LIST_HEAD(, line_batch) running;
-	bool hurry; /* send each batch as soon as its file is free */
+	uint64_t batches_made;
 };
 
 /* Only when no batch is running. */
@@ -20,7 +20,9 @@ void source_lines_deinit(struct source_lines *lines);
 int source_lines_request(struct source_lines *lines, struct code_file *file, uint32_t location,
 			 uint64_t address);
 void source_lines_submit(struct source_lines *lines);
-bool source_lines_pending(const struct source_lines *lines);
+
+/* Whether any of the first @batch_count batches is unfinished. */
+bool source_lines_pending(const struct source_lines *lines, uint64_t batch_count);
 
 /* Gives up on all that is pending: those locations become final as they stand. */
 void source_lines_abandon(struct source_lines *lines);

@@ -100,14 +100,14 @@ static bool settles_at_once(const struct subscriber *subscriber, uint32_t mappin
 	return catalog_mapping(subscriber->catalog, mapping).kind == PROFD_MAPPING_JIT;
 }
 
-static uint32_t send_location(struct subscriber *subscriber, uint32_t id)
+static uint32_t send_location(struct subscriber *subscriber, uint32_t id, bool last_chance)
 {
 	struct profd_event event = { PROFD_EVENT_LOCATION,
 				     .location = catalog_location(subscriber->catalog, id) };
 	struct profd_location *location = &event.location;
 	struct profd_source_line lines[SOURCE_MAX_FRAMES];
 
-	location->final |= settles_at_once(subscriber, location->mapping);
+	location->final |= last_chance || settles_at_once(subscriber, location->mapping);
 	location->mapping = define_mapping(subscriber, location->mapping);
 	location->symbol = define_symbol(subscriber, location->symbol);
 	for (size_t i = 0; i < location->line_count; i++) {
@@ -133,7 +133,7 @@ static uint32_t send_stack(struct subscriber *subscriber, uint32_t id)
 		uint32_t location = PROFD_FRAME_LOCATION(event.stack.frames[i]);
 
 		frames[i] = own_id(&subscriber->locations, location)
-				    ?: send_location(subscriber, location);
+				    ?: send_location(subscriber, location, false);
 		frames[i] |= event.stack.frames[i] & PROFD_FRAME_GUESSED;
 	}
 	if (id >= subscriber->stack_uses.count && vector_resize(&subscriber->stack_uses, id + 1))
@@ -144,26 +144,38 @@ static uint32_t send_stack(struct subscriber *subscriber, uint32_t id)
 	return event.stack.id;
 }
 
-static void report_dropped(struct subscriber *subscriber, uint64_t time_ns)
+static void note_loss(struct subscriber *subscriber, const struct profd_lost *loss)
 {
-	const struct profd_event event = {
-		PROFD_EVENT_LOST,
-		.lost = { time_ns, subscriber->dropped_since_ns, PROFD_LOST_SLOW_CLIENT,
-			  subscriber->dropped },
-	};
+	struct profd_lost *untold = &subscriber->untold[loss->cause];
 
-	if (subscriber->dropped)
-		send(subscriber, &event);
-	subscriber->totals.lost_samples += subscriber->dropped;
-	subscriber->dropped = 0;
+	if (untold->count)
+		untold->count += loss->count;
+	else
+		*untold = *loss;
+}
+
+static void tell_losses(struct subscriber *subscriber, uint64_t time_ns)
+{
+	for (int cause = 0; cause < LOST_CAUSES; cause++) {
+		struct profd_lost *untold = &subscriber->untold[cause];
+
+		if (!untold->count)
+			continue;
+		untold->time_ns = time_ns;
+		send(subscriber, &(struct profd_event){ PROFD_EVENT_LOST, .lost = *untold });
+		if (cause != PROFD_LOST_SIDEBAND && cause != PROFD_LOST_THROTTLED)
+			subscriber->totals.lost_samples += untold->count;
+		untold->count = 0;
+	}
 }
 
 static void put_sample(struct subscriber *subscriber, const struct profd_event *original)
 {
 	if (subscriber->sink->pressure != SINK_FLOWING || subscriber->missed_events) {
-		subscriber->dropped_in_all += !subscriber->sink->is_internal;
-		if (!subscriber->dropped++)
-			subscriber->dropped_since_ns = original->sample.time_ns;
+		subscriber->dropped++;
+		note_loss(subscriber, &(struct profd_lost){ .since_ns = original->sample.time_ns,
+							    .cause = PROFD_LOST_SLOW_CLIENT,
+							    .count = 1 });
 		return;
 	}
 
@@ -171,8 +183,8 @@ static void put_sample(struct subscriber *subscriber, const struct profd_event *
 	struct profd_sample *sample = &event.sample;
 	uint32_t stack = sample->stack;
 
-	if (subscriber->dropped)
-		report_dropped(subscriber, sample->time_ns);
+	if (subscriber->untold[PROFD_LOST_SLOW_CLIENT].count)
+		tell_losses(subscriber, sample->time_ns);
 	sample->stack = own_id(&subscriber->stacks, stack) ?: send_stack(subscriber, stack);
 	sample->label = define_string(subscriber, sample->label);
 	send(subscriber, &event);
@@ -216,7 +228,8 @@ static void put_epoch(struct subscriber *subscriber, const struct profd_event *e
 	tally_epoch(subscriber);
 	if (event->epoch.reset) {
 		subscriber->totals = (struct profd_end){ 0 };
-		subscriber->dropped = subscriber->dropped_in_all = 0;
+		subscriber->dropped = 0;
+		memset(subscriber->untold, 0, sizeof(subscriber->untold));
 	} else if (subscriber->sink->pressure == SINK_STALLED) {
 		subscriber->missed_events = true;
 		return;
@@ -227,7 +240,14 @@ static void put_epoch(struct subscriber *subscriber, const struct profd_event *e
 
 static void put_end(struct subscriber *subscriber, const struct profd_end *end)
 {
-	report_dropped(subscriber, end->time_ns);
+	tell_losses(subscriber, end->time_ns);
+	for (uint32_t id = 1; id < subscriber->locations.own.count; id++) {
+		struct profd_location location = catalog_location(subscriber->catalog, id);
+
+		if (own_id(&subscriber->locations, id) && !location.final &&
+		    !settles_at_once(subscriber, location.mapping))
+			send_location(subscriber, id, true);
+	}
 	tally_epoch(subscriber);
 
 	struct profd_event event = { PROFD_EVENT_END, .end = subscriber->totals };
@@ -237,19 +257,6 @@ static void put_end(struct subscriber *subscriber, const struct profd_end *end)
 	event.end.cpu_time_ns =
 		end->cpu_time_ns - MIN(subscriber->cpu_time_base_ns, end->cpu_time_ns);
 	send(subscriber, &event);
-}
-
-static void put_loss(struct subscriber *subscriber, const struct profd_event *event)
-{
-	enum profd_lost_cause cause = event->lost.cause;
-	bool of_samples = cause != PROFD_LOST_SIDEBAND && cause != PROFD_LOST_THROTTLED;
-
-	if (subscriber->sink->pressure != SINK_STALLED) {
-		subscriber->totals.lost_samples += of_samples ? event->lost.count : 0;
-		send(subscriber, event);
-	} else if (of_samples) {
-		subscriber->dropped += event->lost.count;
-	}
 }
 
 /* Threads, attributes and counters: a new epoch states them again. */
@@ -270,6 +277,12 @@ static void put_state(struct subscriber *subscriber, const struct profd_event *o
 
 void subscriber_put(struct subscriber *subscriber, const struct profd_event *event)
 {
+	if (subscriber->is_closing && event->type == PROFD_EVENT_EPOCH)
+		tally_epoch(subscriber);
+	if (subscriber->is_closing && event->type != PROFD_EVENT_LOCATION &&
+	    event->type != PROFD_EVENT_END)
+		return;
+
 	switch (event->type) {
 	case PROFD_EVENT_SAMPLE:
 	case PROFD_EVENT_TRACEPOINT:
@@ -278,17 +291,19 @@ void subscriber_put(struct subscriber *subscriber, const struct profd_event *eve
 	case PROFD_EVENT_LOCATION:
 		if (own_id(&subscriber->locations, event->location.id) &&
 		    !settles_at_once(subscriber, event->location.mapping))
-			send_location(subscriber, event->location.id);
+			send_location(subscriber, event->location.id, false);
 		break;
 	case PROFD_EVENT_CONTEXT_SWITCH:
 	case PROFD_EVENT_PROGRESS:
 		if (subscriber->sink->pressure == SINK_FLOWING && !subscriber->missed_events) {
-			report_dropped(subscriber, event->progress.time_ns);
+			tell_losses(subscriber, event->progress.time_ns);
 			send(subscriber, event);
 		}
 		break;
 	case PROFD_EVENT_LOST:
-		put_loss(subscriber, event);
+		note_loss(subscriber, &event->lost);
+		if (subscriber->sink->pressure != SINK_STALLED)
+			tell_losses(subscriber, event->lost.time_ns);
 		break;
 	case PROFD_EVENT_EPOCH:
 		put_epoch(subscriber, event);

@@ -9,6 +9,8 @@
 
 #include "daemon/pipeline/catalog.h"
 
+#define LOST_CAUSES (PROFD_LOST_DAMAGED + 1)
+
 enum sink_pressure {
 	SINK_FLOWING,
 	SINK_SLOW,    /* takes no samples */
@@ -21,7 +23,6 @@ struct event_sink {
 	enum sink_pressure pressure;
 	/* It holds samples until their names are final, so cannot wait for a runtime's map file. */
 	bool needs_final_names;
-	bool is_internal; /* it refuses samples on purpose, which is no loss */
 };
 
 struct id_table {
@@ -37,9 +38,9 @@ struct subscriber {
 	uint64_t clock_attributes;   /* a bit for each id */
 	struct profd_end totals;
 	uint64_t cpu_time_base_ns;
-	uint64_t dropped; /* and not yet reported */
-	uint64_t dropped_in_all;
-	uint64_t dropped_since_ns;
+	struct profd_lost untold[LOST_CAUSES];
+	uint64_t dropped;
+	bool is_closing;    /* it takes only the revisions that it is owed, and its End */
 	bool missed_events; /* it needs a new epoch */
 	int error;          /* the first; nothing is sent after it */
 	LIST_ENTRY(subscriber) link;

@@ -6,6 +6,7 @@
 #include "common/packet.h"
 
 #define UNWATCHED_LATENCY_MS 500
+#define MAX_REPLAYS 2
 /* A client that has its End queued, and reads nothing for this long, is given up. */
 #define PATIENCE_NS (10 * NS_PER_S)
 
@@ -43,6 +44,31 @@ static int watch(struct clients *clients, struct client *client, int operation)
 	return epoll_ctl(clients->epoll_fd, operation, client->outbox.fd, &event) ? -errno : 0;
 }
 
+/* A replay copies the window, so there is room for few. A refusal harms only its client. */
+static int start_replay(struct clients *clients, struct client *client, struct recorder *recorder,
+			uint64_t last_ns)
+{
+	struct event_sink *sink = &client->outbox.sink;
+	const struct profd_event refusal[] = {
+		{ PROFD_EVENT_FEATURES, .features = *clients->features },
+		{ PROFD_EVENT_ERROR,
+		  .error = { PROFD_ERROR_LIMIT, true,
+			     "the session has no memory for another copy of its window; "
+			     "try again once the other saves have finished" } },
+		{ PROFD_EVENT_END, .end.reason = PROFD_END_FAILED },
+	};
+	size_t replays = 0;
+	int error = 0;
+
+	vector_for_each(other, &clients->all)
+		replays += (*other)->replay != NULL;
+	if (replays < MAX_REPLAYS && !replay_create(recorder, last_ns, sink, &client->replay))
+		return 0;
+	for (size_t i = 0; !error && i < ARRAY_SIZE(refusal); i++)
+		error = sink->put(sink, &refusal[i]);
+	return error;
+}
+
 int clients_add(struct clients *clients, const struct worker_subscribe *request, int fd,
 		struct recorder *recorder)
 {
@@ -62,12 +88,17 @@ int clients_add(struct clients *clients, const struct worker_subscribe *request,
 	if (error)
 		return error;
 	if (recorder)
-		return replay_create(recorder, request->last_ns, &client->outbox.sink,
-				     &client->replay);
+		return start_replay(clients, client, recorder, request->last_ns);
 	pipeline_subscribe(clients->pipeline, &client->subscriber, &client->outbox.sink,
 			   clients->features);
 	client->subscribed = true;
 	return 0;
+}
+
+void clients_close(struct clients *clients, uint32_t subscription)
+{
+	vector_for_each(client, &clients->all)
+		(*client)->subscriber.is_closing |= (*client)->subscription == subscription;
 }
 
 void clients_end(struct clients *clients, uint32_t subscription, enum profd_end_reason reason)

@@ -31,6 +31,9 @@ void clients_deinit(struct clients *clients);
 int clients_add(struct clients *clients, const struct worker_subscribe *request, int fd,
 		struct recorder *recorder);
 
+/* Sends one subscription no more samples. */
+void clients_close(struct clients *clients, uint32_t subscription);
+
 /* Sends End to one subscription, or with 0 to all that follow the session. */
 void clients_end(struct clients *clients, uint32_t subscription, enum profd_end_reason reason);
 

@@ -8,6 +8,8 @@
 
 /* A record may arrive before the broker's message that explains its id. */
 #define ID_PATIENCE_NS (2 * NS_PER_S)
+/* A few milliseconds of work, after which the rings may need emptying again. */
+#define MAX_RECORDS_AT_ONCE 4096
 
 static int foresee(struct merge_observer *observer, const void *data, size_t size)
 {
@@ -58,11 +60,25 @@ void live_source_put_totals(struct live_source *source, const struct worker_tota
 			  settle_account(&source->perf_sideband, totals->lost_perf_sideband));
 }
 
+/* A loss record bears the id of whichever event writes next, so only its ring tells what was lost.
+ */
+static void account_loss(struct live_source *source, enum worker_ring_kind kind,
+			 struct raw_loss *loss)
+{
+	bool sideband = kind == WORKER_RING_SIDEBAND;
+	struct loss_account *account = sideband ? &source->perf_sideband : &source->perf_samples;
+
+	account->by_records += loss->count;
+	loss->count = settle_account(account, account->by_records);
+	loss->cause = sideband ? PROFD_LOST_SIDEBAND : PROFD_LOST_RING_FULL;
+}
+
 static int put_entry(struct live_source *source, const struct merge_entry *entry)
 {
+	enum worker_ring_kind kind = source->merge.rings.items[entry->ring].ring.kind;
 	const void *bytes = merge_bytes(&source->merge, entry);
 	struct record record;
-	int error = source->merge.rings.items[entry->ring].ring.kind == WORKER_RING_BPF
+	int error = kind == WORKER_RING_BPF
 			    ? bpf_decode(source->decoder.machine, bytes, entry->slot.size, &record)
 			    : perf_decode(&source->decoder, bytes, entry->slot.size, &record);
 
@@ -74,14 +90,8 @@ static int put_entry(struct live_source *source, const struct merge_entry *entry
 				  1);
 		return 0;
 	}
-	if (record.type == RECORD_LOST && record.loss.cause != PROFD_LOST_THROTTLED) {
-		struct loss_account *account = record.loss.cause == PROFD_LOST_SIDEBAND
-						       ? &source->perf_sideband
-						       : &source->perf_samples;
-
-		account->by_records += record.loss.count;
-		record.loss.count = settle_account(account, account->by_records);
-	}
+	if (record.type == RECORD_LOST && record.loss.cause != PROFD_LOST_THROTTLED)
+		account_loss(source, kind, &record.loss);
 	return pipeline_put(source->pipeline, &record);
 }
 
@@ -89,10 +99,11 @@ int live_source_feed(struct live_source *source, uint64_t time_ns)
 {
 	struct merge *merge = &source->merge;
 	int error = merge_sort(merge);
+	size_t count = 0;
 
 	for (const struct merge_entry *entry;
 	     !error && (entry = merge_peek(merge)) && entry->slot.time_ns <= time_ns;) {
-		error = put_entry(source, entry);
+		error = count++ == MAX_RECORDS_AT_ONCE ? -EINPROGRESS : put_entry(source, entry);
 		if (!error)
 			merge_pop(merge);
 	}

@@ -29,7 +29,10 @@ void live_source_deinit(struct live_source *source);
 /* Looks at new records, and opens the files that they map. */
 int live_source_scan(struct live_source *source);
 
-/* Puts the scanned records up to @time_ns. -EAGAIN if the pipeline is held up before then. */
+/*
+ * Puts the scanned records up to @time_ns. It may stop early: with -EAGAIN if the pipeline is held
+ * up, or with -EINPROGRESS to be called again at once.
+ */
 int live_source_feed(struct live_source *source, uint64_t time_ns);
 
 void live_source_put_totals(struct live_source *source, const struct worker_totals *totals);

@@ -248,30 +248,51 @@ static int reply(uint32_t tag, json_t *result)
 	return error;
 }
 
-/* These wait until everything before them has been delivered. */
-static int carry_out_after_drain(struct worker *worker, struct timed_order *order)
+/* Lines may take long, and the other subscribers must not wait for them. */
+static int await_lines(struct worker *worker, struct timed_order *order)
 {
-	int error = pipeline_drain(worker->pipeline);
+	order->lines_mark = pipeline_flush(worker->pipeline);
+	if (order->type == WORKER_UNSUBSCRIBE)
+		clients_close(&worker->clients, order->number);
+	return vector_push(&worker->awaiting_lines, *order);
+}
 
-	if (error)
-		return error;
+static int complete(struct worker *worker, struct timed_order *order)
+{
 	if (order->type == WORKER_SUBSCRIBE)
 		return subscribe(worker, &order->subscribe, take_fd(&order->fd));
 	if (order->type == WORKER_UNSUBSCRIBE) {
 		clients_end(&worker->clients, order->number, PROFD_END_UNSUBSCRIBED);
 		return 0;
 	}
-	if (order->type == WORKER_RESET) {
-		pipeline_reset(worker->pipeline);
-		error = worker->recorder ? recorder_clear(worker->recorder) : 0;
-	}
 	clients_flush(&worker->clients);
-	return error ?: reply(order->number, json_object());
+	return reply(order->number, json_object());
+}
+
+int orders_complete(struct worker *worker)
+{
+	int error = 0;
+
+	while (!error && worker->awaiting_lines.count &&
+	       pipeline_has_lines(worker->pipeline, worker->awaiting_lines.items[0].lines_mark)) {
+		error = complete(worker, worker->awaiting_lines.items);
+		vector_remove(&worker->awaiting_lines, 0);
+	}
+	return error;
+}
+
+static int reset(struct worker *worker, struct timed_order *order)
+{
+	int error = pipeline_reset(worker->pipeline);
+
+	if (!error && worker->recorder)
+		error = recorder_clear(worker->recorder);
+	return error ?: complete(worker, order);
 }
 
 static int stop(struct worker *worker, enum profd_end_reason reason)
 {
-	int error = pipeline_finish(worker->pipeline);
+	int error = pipeline_finish(worker->pipeline) ?: orders_complete(worker);
 
 	if (error)
 		return error;
@@ -309,8 +330,9 @@ int orders_carry_out(struct worker *worker, struct timed_order *order)
 	case WORKER_SUBSCRIBE:
 	case WORKER_UNSUBSCRIBE:
 	case WORKER_DRAIN:
+		return await_lines(worker, order);
 	case WORKER_RESET:
-		return carry_out_after_drain(worker, order);
+		return reset(worker, order);
 	default:
 		return -EPROTO;
 	}

@@ -6,14 +6,11 @@
 /* More would waste less on history outside the window, and more on repeated definitions. */
 #define SEGMENTS_PER_WINDOW 8
 
-/*
- * The newest segment takes events. The one before it stays subscribed, but stalled, so that it
- * still gets the lines of its last locations.
- */
+/* The newest takes events. The others stay subscribed, for names and lines that come late. */
 struct segment {
 	struct event_sink sink;
 	struct subscriber subscriber;
-	struct encoder *encoder; /* NULL once it is unsubscribed */
+	struct encoder *encoder;
 	struct buffer bytes;
 	uint64_t start_ns;
 };
@@ -30,31 +27,15 @@ DEFINE_GUARD(struct recorder *, recorder_destroy)
 
 static int put_event(struct event_sink *sink, const struct profd_event *event)
 {
-	/* What a stalled segment seems to have lost is in the next one. */
-	if (sink->pressure == SINK_STALLED &&
-	    (event->type == PROFD_EVENT_LOST || event->type == PROFD_EVENT_END))
-		return 0;
 	return encoder_put(container_of(sink, struct segment, sink)->encoder, event);
-}
-
-static int seal(struct recorder *recorder, struct segment *segment)
-{
-	if (!segment->encoder)
-		return 0;
-	segment->sink.pressure = SINK_STALLED;
-	pipeline_unsubscribe(recorder->pipeline, &segment->subscriber, PROFD_END_OF_INPUT);
-
-	int error = segment->subscriber.error ?: encoder_flush(segment->encoder);
-
-	encoder_destroy(take_ptr(segment->encoder));
-	return error;
 }
 
 static void drop_oldest(struct recorder *recorder)
 {
 	struct segment *segment = recorder->segments.items[0];
 
-	seal(recorder, segment);
+	pipeline_unsubscribe(recorder->pipeline, &segment->subscriber, PROFD_END_OF_INPUT);
+	encoder_destroy(segment->encoder);
 	buffer_deinit(&segment->bytes);
 	free(segment);
 	vector_remove(&recorder->segments, 0);
@@ -68,15 +49,13 @@ static int start_segment(struct recorder *recorder)
 	if (!segment || vector_reserve(&recorder->segments, count + 1))
 		return -ENOMEM;
 
-	int error = count >= 2 ? seal(recorder, recorder->segments.items[count - 2]) : 0;
+	int error = encoder_create(ENCODING_COMPACT, &segment->bytes, &segment->encoder);
 
-	if (!error)
-		error = encoder_create(ENCODING_COMPACT, &segment->bytes, &segment->encoder);
 	if (error)
 		return error;
 	if (count)
-		recorder->segments.items[count - 1]->sink.pressure = SINK_STALLED;
-	segment->sink = (struct event_sink){ .put = put_event, .is_internal = true };
+		recorder->segments.items[count - 1]->subscriber.is_closing = true;
+	segment->sink.put = put_event;
 	segment->start_ns = pipeline_time_ns(recorder->pipeline);
 	pipeline_subscribe(recorder->pipeline, &segment->subscriber, &segment->sink,
 			   recorder->features);
@@ -166,7 +145,7 @@ int recorder_copy(struct recorder *recorder, uint64_t last_ns, struct recorded_w
 
 		if (i + 1 < count && recorder->segments.items[i + 1]->start_ns < ret->from_ns)
 			continue;
-		if ((segment->encoder && encoder_flush(segment->encoder)) ||
+		if (encoder_flush(segment->encoder) ||
 		    vector_resize(&ret->streams, ret->streams.count + 1))
 			return -ENOMEM;
 

@@ -67,6 +67,9 @@ void worker_deinit(struct worker *worker)
 	vector_for_each(order, &worker->orders)
 		close_guard(&order->fd);
 	vector_deinit(&worker->orders);
+	vector_for_each(order, &worker->awaiting_lines)
+		close_guard(&order->fd);
+	vector_deinit(&worker->awaiting_lines);
 	vector_for_each(fd, &worker->ring_fds)
 		close(*fd);
 	vector_deinit(&worker->ring_fds);
@@ -111,15 +114,18 @@ static int run_round(struct worker *worker)
 						      : feed_until(worker, now_ns - HOLD_NS);
 	if (!error && merge_is_crowded(merge))
 		error = feed_until(worker, now_ns - CROWDED_HOLD_NS);
-	worker->held_up = error == -EAGAIN;
+	worker->next_round_ns = error == -EINPROGRESS
+					? 0
+					: now_ns + clients_latency_ms(&worker->clients) * NS_PER_MS;
+	worker->held_up = error == -EAGAIN || error == -EINPROGRESS;
 	if (worker->held_up) {
 		error = merge_sort(merge);
 		merge_release(merge);
 		if (merge_is_crowded(merge))
 			merge_spill(merge);
 	}
+	error = error ?: orders_complete(worker);
 	clients_flush(&worker->clients);
-	worker->next_round_ns = now_ns + clients_latency_ms(&worker->clients) * NS_PER_MS;
 	return error ?: worker->scan_error;
 }
 
@@ -147,7 +153,7 @@ static int handle_wake(struct worker *worker, const struct epoll_event *event)
 		return orders_receive(worker);
 	case WAKE_BACKGROUND:
 		pipeline_collect(worker->pipeline);
-		if (worker->held_up)
+		if (worker->held_up || worker->awaiting_lines.count)
 			worker->next_round_ns = 0;
 		return 0;
 	case WAKE_SAMPLES:

@@ -18,6 +18,7 @@
 struct timed_order {
 	uint64_t turn_ns;
 	uint64_t received_ns;
+	uint64_t lines_mark;
 	int fd;
 	enum worker_message_type type;
 	union {
@@ -40,6 +41,7 @@ struct worker {
 	struct recorder *recorder;
 	struct buffer text; /* the pieces so far of a long message */
 	VECTOR(struct timed_order) orders;
+	VECTOR(struct timed_order) awaiting_lines; /* their turn is past, and records flow on */
 	uint64_t last_turn_ns;
 	uint64_t feed_from_ns; /* records wait until then for the first subscriber */
 	uint64_t next_round_ns;
@@ -64,3 +66,6 @@ int orders_receive(struct worker *worker);
 
 /* Carries out an order whose turn has come. May be -EAGAIN. */
 int orders_carry_out(struct worker *worker, struct timed_order *order);
+
+/* Completes the orders whose lines have come. */
+int orders_complete(struct worker *worker);

@@ -137,8 +137,9 @@ static uint64_t run_round(struct bench *bench, uint64_t round)
 	uint64_t start_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 
 	check(live_source_scan(source));
-	while ((error = live_source_feed(source, UINT64_MAX)) == -EAGAIN)
-		pipeline_wait(source->pipeline);
+	while ((error = live_source_feed(source, UINT64_MAX)) == -EAGAIN || error == -EINPROGRESS)
+		if (error == -EAGAIN)
+			pipeline_wait(source->pipeline);
 	check(error ?: encoder_flush(bench->encoder));
 	return clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - start_ns;
 }

@@ -84,6 +84,11 @@ def test_a_fork_storm_misattributes_nothing(anyone):
     assert stream.whole_share() > 0.98
 
 
+def test_brief_programs_leave_no_thread_behind(root):
+    stream = root.record("run", "--", "sh", "-c", "for i in $(seq 1000); do /bin/true; done")
+    assert len(stream.of_type("ThreadStart")) == len(stream.of_type("ThreadEnd")) == 1002
+
+
 def test_a_reused_pid_gets_its_new_program(root):
     install_twins(root)
     root.run("unshare", "-pf", "--mount-proc", "profctl", "run", "-o", "reused.profd", "--",
