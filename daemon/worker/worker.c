@@ -173,9 +173,12 @@ static uint64_t round_due_ns(const struct worker *worker)
 {
 	if (!worker->features.capture)
 		return UINT64_MAX;
-	if (!worker->orders.count || worker->held_up)
-		return worker->next_round_ns;
-	return MIN(worker->next_round_ns, worker->orders.items[0].turn_ns + HOLD_NS);
+	/* Periodic figures are not worth a round of their own. */
+	vector_for_each(order, &worker->orders)
+		if (!worker->held_up && order->type != WORKER_TOTALS &&
+		    order->type != WORKER_COUNTER)
+			return MIN(worker->next_round_ns, order->turn_ns + HOLD_NS);
+	return worker->next_round_ns;
 }
 
 static int wait_and_work(struct worker *worker)
