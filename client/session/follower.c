@@ -287,6 +287,8 @@ static int begin(struct follower *follower)
 
 static int check_ending(const struct summary *summary, bool interrupted)
 {
+	if (summary->ended && summary->totals.reason == PROFD_END_SHUTDOWN)
+		log_message("profd was stopped, which ended the session");
 	if (summary->ended)
 		return summary->totals.reason == PROFD_END_FAILED ? -ECANCELED : 0;
 	if (interrupted)
