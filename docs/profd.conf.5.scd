@@ -44,7 +44,7 @@ These apply to each user, over all their sessions. Root is held only to
 *locked_memory* (1G)
 	Memory in the kernel's sample rings.
 
-*sampling_rate* (100000)
+*sampling_rate* (20000)
 	The sum, in Hz, of the frequencies of all clocks and counters. Events with
 	a fixed period are left to the kernel's throttling.
 

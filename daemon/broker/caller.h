@@ -25,4 +25,10 @@ int caller_init_peer(struct caller *caller, int socket);
 void caller_init_self(struct caller *caller);
 void caller_deinit(struct caller *caller);
 
+/* If not, their uid is no evidence of anything. */
+static inline bool caller_is_known(const struct caller *caller)
+{
+	return caller->place == CALLER_HERE || caller->place == CALLER_IN_PID_NAMESPACE;
+}
+
 bool caller_is_in_group(const struct caller *caller, gid_t group);

@@ -62,12 +62,15 @@ static int keep_privileges(uint64_t wanted)
 	return error;
 }
 
-static void limit_memory(uint64_t bytes)
+static void limit_memory(const struct child_spec *spec)
 {
 #ifndef PROFD_SANITIZED /* whose shadow memory would count */
-	/* It can fail only if a lower limit is in force already. */
-	if (bytes)
-		setrlimit(RLIMIT_DATA, &(struct rlimit){ bytes, bytes });
+	if (!spec->memory_bytes)
+		return;
+	/* These can fail only if a lower limit is in force already. */
+	setrlimit(RLIMIT_DATA, &(struct rlimit){ spec->memory_bytes, spec->memory_bytes });
+	setrlimit(RLIMIT_AS,
+		  &(struct rlimit){ spec->address_space_bytes, spec->address_space_bytes });
 #endif
 }
 
@@ -82,7 +85,7 @@ static void run_child(const struct child_spec *spec, const char *const *argument
 		signal(ignored[i], SIG_IGN);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	limit_memory(spec->memory_bytes);
+	limit_memory(spec);
 	if (!arrange_descriptors(spec) && !become_caller(spec) &&
 	    !keep_privileges(spec->privileges))
 		execve(arguments[0], (char *const *)arguments, environment);

@@ -19,7 +19,8 @@ struct child_spec {
 	const struct caller *caller;
 	bool with_groups;      /* the caller's supplementary ones */
 	uint64_t privileges;   /* kept as far as we have them */
-	uint64_t memory_bytes; /* or 0 for no limit */
+	uint64_t memory_bytes; /* or 0 for no limits */
+	uint64_t address_space_bytes;
 	void (*exited)(void *context, const siginfo_t *how);
 	void *context;
 };

@@ -44,7 +44,7 @@ void config_init(struct config *config)
 			    .sessions = 16,
 			    .descriptors = 65536,
 			    .locked_memory = 1024 * MIB,
-			    .sampling_rate = 100000,
+			    .sampling_rate = 20000,
 			    .worker_memory = 4096 * MIB,
 			    .request_size = 64 * KIB },
 		.recorder = { .keep_ms = UINT64_C(10) * 60 * 1000, .frequency = 99 },

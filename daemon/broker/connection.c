@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "common/text.h"
+#include "daemon/broker/impatience.h"
 #include "daemon/broker/methods.h"
 #include "daemon/broker/quota.h"
 #include "daemon/broker/session.h"
@@ -19,7 +20,7 @@ static void connection_destroy(struct connection *connection)
 	LIST_REMOVE(connection, link);
 	watch_cancel(&connection->readable);
 	watch_cancel(&connection->writable);
-	close_guard(&connection->socket);
+	impatient_close(&connection->socket);
 	caller_deinit(&connection->caller);
 	request_deinit(&connection->request);
 	buffer_deinit(&connection->input);
@@ -215,11 +216,11 @@ static void on_readable(int fd, short what, void *context)
 {
 	struct connection *connection = context;
 	uint8_t *room = buffer_reserve(&connection->input, READ_BYTES);
-	ssize_t size = room ? recv(fd, room, READ_BYTES, MSG_DONTWAIT) : 0;
+	ssize_t size = room ? impatient_receive(fd, room, READ_BYTES) : 0;
 
 	if (size > 0)
 		connection->input.size += (size_t)size;
-	else if (!size || errno != EAGAIN)
+	else if (size != -EAGAIN)
 		connection->input_ended = true;
 	advance(connection);
 }
@@ -246,7 +247,7 @@ int connection_create(struct broker *broker, int socket)
 	struct failure failure;
 
 	if (!connection) {
-		close(socket);
+		impatient_close(&socket);
 		return -ENOMEM;
 	}
 	*connection = (struct connection){ .broker = broker, .socket = socket };

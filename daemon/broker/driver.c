@@ -18,6 +18,8 @@ struct driver {
 	bool stopped;
 	bool alerted; /* maintenance has been brought forward */
 	uint64_t maintained_ns;
+	bool has_rescanned;                    /* since then */
+	struct python_process deferred_rescan; /* if .found_at_attach */
 	struct driver_result state;
 	uint64_t maintenance_ns;
 	uint64_t report_ns;
@@ -76,9 +78,32 @@ static int change_rate(struct driver *driver, uint32_t frequency_hz)
 	return error;
 }
 
+/* A process found at attach makes capture visit every task, which a worker may not ask for at will.
+ */
+static int watch_python(struct driver *driver, struct python_process process)
+{
+	if (process.found_at_attach && driver->has_rescanned) {
+		driver->deferred_rescan = process;
+		process.found_at_attach = false;
+	}
+	if (process.found_at_attach)
+		driver->has_rescanned = true;
+	return capture_watch_python(driver->capture, &process);
+}
+
+static void do_deferred_rescan(struct driver *driver)
+{
+	driver->has_rescanned = false;
+	if (driver->deferred_rescan.found_at_attach)
+		watch_python(driver, driver->deferred_rescan);
+	driver->deferred_rescan.found_at_attach = false;
+}
+
 static int prepare_for(struct driver *driver, enum worker_message_type type)
 {
 	if ((type == WORKER_PAUSE || type == WORKER_STOP) && !driver->state.paused) {
+		do_deferred_rescan(driver);
+
 		int error = capture_pause(driver->capture);
 
 		/* A session must be able to stop, whatever has become of its events. */
@@ -102,7 +127,7 @@ static int carry_out(struct driver *driver, const struct driver_order *order, si
 	if (order->frequency_hz)
 		return change_rate(driver, order->frequency_hz);
 	if (type == WORKER_PYTHON)
-		return capture_watch_python(driver->capture, &order->message.python);
+		return watch_python(driver, order->message.python);
 
 	int error = prepare_for(driver, type);
 
@@ -151,13 +176,16 @@ static void maintain(struct driver *driver, uint64_t now_ns)
 {
 	driver->maintained_ns = now_ns;
 	driver->alerted = false;
-	if (!driver->stopped)
+	if (!driver->stopped) {
+		do_deferred_rescan(driver);
 		capture_maintain(driver->capture);
+		return;
+	}
 	/*
 	 * The worker finishes while we close the events. But a ring that it has yet to map would be
 	 * freed with our mapping, samples and all.
 	 */
-	else if (courier_has_delivered(&driver->courier))
+	if (courier_has_delivered(&driver->courier))
 		destroy_capture(driver);
 }
 

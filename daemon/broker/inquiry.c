@@ -27,15 +27,12 @@ static bool is_installed(const char *program)
 	return !program_path(program, &path) && !access(path, X_OK);
 }
 
-static void check_daemon(json_t *checks, const struct caller *caller)
+static void check_daemon(json_t *checks)
 {
 	bool installed = is_installed("libexec/profd/profd-worker") &&
 			 is_installed("libexec/profd/profd-opener");
-	struct failure failure;
 
-	if (policy_check_caller(caller, &failure))
-		add_check(checks, "sessions", false, "profd would refuse you", failure.message);
-	else if (!installed)
+	if (!installed)
 		add_check(checks, "sessions", false, "profd-worker or profd-opener is missing",
 			  "install profd again");
 	else if (!pids_match_procfs())
@@ -101,7 +98,7 @@ int inquiry_start(struct connection *client)
 	inquiry->rights = policy_rights(&broker->config, &client->caller, broker->embedded);
 	if (client->request.method == METHOD_CHECK) {
 		inquiry->checks = json_array();
-		check_daemon(inquiry->checks, &client->caller);
+		check_daemon(inquiry->checks);
 	}
 
 	int error = client->request.method == METHOD_CHECK && !inquiry->checks

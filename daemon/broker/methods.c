@@ -50,7 +50,8 @@ static int list_sessions(struct connection *client)
 
 	TAILQ_FOREACH(session, &client->broker->sessions, link)
 		if (session->has_begun &&
-		    policy_may_see_session(&client->caller, session->rights.uid))
+		    policy_may_see_session(&client->caller, session->rights.uid,
+					   session->pid_namespace))
 			json_array_append_new(list, describe_session(session));
 	connection_answer_json(client, json_pack("{s:o}", "sessions", list));
 	return 0;
@@ -104,38 +105,28 @@ static int set_paused(struct session *session, bool paused, struct connection *c
 	return error;
 }
 
-static bool is_changing_rate(const struct session *session)
-{
-	const struct connection *other;
-
-	LIST_FOREACH(other, &session->broker->connections, link)
-		if (other->session == session && other->request.method == METHOD_RATE)
-			return true;
-	return false;
-}
-
 static int set_rate(struct session *session, struct connection *client, struct failure *failure)
 {
 	struct driver_order order = { .frequency_hz = (uint32_t)client->request.frequency };
-	uint64_t before_hz = session->usage.rate_hz;
+	int error = 0;
 
 	if (!session->frequency_hz || session->start.count_only)
 		return wrong_state(session, "samples no clock, so it has no rate to change",
 				   failure);
-	if (is_changing_rate(session))
+	if (session->rate_ticket)
 		return wrong_state(session, "is changing its rate; try again", failure);
 
-	/* Charged ahead. A cut is always allowed, even if the limit has been lowered meanwhile. */
-	session->usage.rate_hz += (uint64_t)order.frequency_hz - session->frequency_hz;
-
-	int error = session->usage.rate_hz > before_hz
-			    ? quota_check_sessions(session->broker, &session->rights, failure)
-			    : 0;
-
+	/* A cut is always allowed, even if the limit has been lowered meanwhile. */
+	if (order.frequency_hz > session->frequency_hz) {
+		session->promised_hz = order.frequency_hz - session->frequency_hz;
+		error = quota_check_sessions(session->broker, &session->rights, failure);
+	}
 	if (!error)
 		error = session_order(session, &order, client);
 	if (error)
-		session->usage.rate_hz = before_hz;
+		session->promised_hz = 0;
+	else
+		session->rate_ticket = order.ticket;
 	return error;
 }
 
@@ -171,7 +162,8 @@ static int call_on_session(struct connection *client, struct failure *failure)
 	struct session *session = session_find(client->broker, client->request.session);
 
 	/* Someone else's session looks like none at all. */
-	if (!session || !policy_may_see_session(&client->caller, session->rights.uid))
+	if (!session ||
+	    !policy_may_see_session(&client->caller, session->rights.uid, session->pid_namespace))
 		return failure_set(failure, PROFD_ERROR_NO_SUCH_SESSION,
 				   "there is no session %" PRIu64
 				   "; \"profctl session list\" shows yours",
@@ -201,7 +193,8 @@ int methods_call(struct connection *connection, struct failure *failure)
 		return list_sessions(connection);
 	case METHOD_EVENTS:
 	case METHOD_CHECK:
-		return inquiry_start(connection);
+		return policy_check_caller(&connection->caller, failure)
+			       ?: inquiry_start(connection);
 	default:
 		return call_on_session(connection, failure);
 	}

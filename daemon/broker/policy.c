@@ -11,7 +11,7 @@
 
 static bool is_root(const struct caller *caller)
 {
-	return !caller->uid && caller->place != CALLER_IN_USER_NAMESPACE;
+	return !caller->uid && caller_is_known(caller);
 }
 
 /* Root with no more than a container's capabilities can, too. */
@@ -34,6 +34,7 @@ struct rights policy_rights(const struct config *config, const struct caller *ca
 		.any_process = admin,
 		.limited = !embedded && !is_root(caller),
 		.borrowed = borrowed,
+		.contained = caller->place != CALLER_HERE,
 	};
 }
 
@@ -77,6 +78,10 @@ int policy_check_caller(const struct caller *caller, struct failure *failure)
 int policy_check_start(const struct rights *rights, const struct request *start,
 		       struct failure *failure)
 {
+	if (start->system && rights->contained)
+		return failure_set(failure, PROFD_ERROR_NOT_PERMITTED,
+				   "profiling the system reaches outside your pid namespace; run "
+				   "profctl outside the container, or attach by pid");
 	if (start->system && !rights->any_process)
 		return failure_set(
 			failure, PROFD_ERROR_NOT_PERMITTED,
@@ -152,9 +157,13 @@ int policy_refuse_process(const struct rights *rights, pid_t pid, pid_t their_pi
 			   their_pid);
 }
 
-bool policy_may_see_session(const struct caller *caller, uid_t owner)
+bool policy_may_see_session(const struct caller *caller, uid_t owner, int pid_namespace)
 {
-	bool located = caller->place == CALLER_HERE || caller->place == CALLER_IN_PID_NAMESPACE;
+	struct stat theirs, owners;
 
-	return is_root(caller) || (located && caller->uid == owner);
+	if (caller->place == CALLER_IN_PID_NAMESPACE &&
+	    (fstat(caller->pid_namespace, &theirs) < 0 || fstat(pid_namespace, &owners) < 0 ||
+	     theirs.st_ino != owners.st_ino))
+		return false;
+	return is_root(caller) || (caller_is_known(caller) && caller->uid == owner);
 }

@@ -13,6 +13,7 @@ struct rights {
 	bool any_process; /* and the whole system */
 	bool limited;     /* by struct limits */
 	bool borrowed;    /* the caller relies on our privileges, not on their own */
+	bool contained;   /* to what their pid namespace can see */
 };
 
 struct rights policy_rights(const struct config *config, const struct caller *caller,
@@ -33,4 +34,5 @@ int policy_check_process(const struct rights *rights, pid_t pid);
 int policy_refuse_process(const struct rights *rights, pid_t pid, pid_t their_pid,
 			  struct failure *failure);
 
-bool policy_may_see_session(const struct caller *caller, uid_t owner);
+/* @pid_namespace is the one that the session was started from, or -1 for ours. */
+bool policy_may_see_session(const struct caller *caller, uid_t owner, int pid_namespace);

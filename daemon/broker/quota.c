@@ -12,6 +12,13 @@ int quota_refuse(struct failure *failure, const char *setting, uint64_t limit, c
 			   setting, limit, remedy);
 }
 
+/* One user may have thousands of subordinate uids, so all who are not known count as one. */
+static bool share_a_limit(const struct caller *a, const struct caller *b)
+{
+	return caller_is_known(a) == caller_is_known(b) &&
+	       (!caller_is_known(a) || a->uid == b->uid);
+}
+
 int quota_check_connection(const struct broker *broker, const struct caller *caller,
 			   struct failure *failure)
 {
@@ -22,7 +29,7 @@ int quota_check_connection(const struct broker *broker, const struct caller *cal
 	if (!policy_rights(&broker->config, caller, broker->embedded).limited)
 		return 0;
 	LIST_FOREACH(connection, &broker->connections, link)
-		count += connection->caller.uid == caller->uid;
+		count += share_a_limit(&connection->caller, caller);
 	return count > limit ? quota_refuse(failure, "connections", limit, "close one of yours")
 			     : 0;
 }
@@ -38,7 +45,7 @@ static struct limits add_up_sessions(const struct broker *broker, uid_t uid)
 		used.sessions++;
 		used.descriptors += session->usage.descriptors + session->targets.processes.count;
 		used.locked_memory += session->usage.locked_bytes;
-		used.sampling_rate += session->usage.rate_hz;
+		used.sampling_rate += session->usage.rate_hz + session->promised_hz;
 	}
 	return used;
 }

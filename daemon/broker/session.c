@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -5,6 +6,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "daemon/broker/background.h"
+#include "daemon/broker/impatience.h"
 #include "daemon/broker/quota.h"
 #include "daemon/broker/session_private.h"
 #include "daemon/broker/watch.h"
@@ -32,9 +34,10 @@ static void session_destroy(struct session *session)
 	watch_cancel(&session->result_watch);
 	watch_cancel(&session->room_watch);
 	watch_cancel(&session->message_watch);
+	close_guard(&session->pid_namespace);
 	close_guard(&session->orders);
 	close_guard(&session->plan.orders);
-	close_guard(&session->plan.worker);
+	impatient_close(&session->plan.worker);
 	buffer_deinit(&session->reply);
 	targets_deinit(&session->targets);
 	request_deinit(&session->start);
@@ -348,6 +351,11 @@ static int admit(struct session *session, const struct caller *caller, struct fa
 	    policy_check_start(&session->rights, start, failure) ||
 	    quota_check_sessions(session->broker, &session->rights, failure))
 		return -ECANCELED;
+	if (caller->pid_namespace >= 0) {
+		session->pid_namespace = fcntl(caller->pid_namespace, F_DUPFD_CLOEXEC, 0);
+		if (session->pid_namespace < 0)
+			return -errno;
+	}
 	return targets_init(&session->targets, start, caller, &session->rights, failure);
 }
 
@@ -365,6 +373,7 @@ int session_create(struct broker *broker, const struct caller *caller, const str
 		.targets.cgroup_fd = -1,
 		.plan = { .orders = -1, .worker = -1 },
 		.orders = -1,
+		.pid_namespace = -1,
 	};
 	json_incref(start->document);
 	TAILQ_INSERT_TAIL(&broker->sessions, session, link);

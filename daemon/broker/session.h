@@ -25,6 +25,7 @@ struct session {
 	bool has_begun;
 	bool abandoned; /* the last subscriber to come or go was one that hung up */
 	uint32_t last_ticket;
+	int pid_namespace; /* its caller's, or -1; held so that no other gets the same number */
 
 	/* The driver reads these. */
 	struct request start;
@@ -40,6 +41,8 @@ struct session {
 	bool uses_bpf;
 	uint32_t frequency_hz;
 	struct capture_usage usage;
+	uint32_t rate_ticket; /* of a change of rate that is under way */
+	uint32_t promised_hz; /* what that will add */
 
 	struct child worker;
 	struct child opener;

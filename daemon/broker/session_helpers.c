@@ -41,6 +41,15 @@ static uint64_t opener_privileges(const struct rights *rights)
 	return wanted;
 }
 
+/*
+ * The limit on data overlooks stacks, and memory made read-only once written. This one does not,
+ * but must leave room for rings, of which BPF's is mapped twice, and for what malloc reserves.
+ */
+static uint64_t worker_address_space(const struct limits *limits)
+{
+	return limits->worker_memory + 2 * limits->locked_memory + 1024 * MIB;
+}
+
 int session_start_helpers(struct session *session, const struct caller *caller,
 			  struct failure *failure)
 {
@@ -56,6 +65,7 @@ int session_start_helpers(struct session *session, const struct caller *caller,
 		 */
 		.privileges = rights->borrowed ? PRIVILEGE(CAP_SETGID) : 0,
 		.memory_bytes = rights->limited ? broker->config.limits.worker_memory : 0,
+		.address_space_bytes = worker_address_space(&broker->config.limits),
 		.exited = session_on_worker_exit,
 		.context = session,
 	};

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "common/packet.h"
+#include "daemon/broker/impatience.h"
 #include "daemon/broker/session_private.h"
 #include "daemon/broker/watch.h"
 
@@ -130,6 +131,8 @@ bool session_take_result(struct session *session)
 	session->uses_bpf = result.uses_bpf;
 	session->frequency_hz = result.frequency_hz;
 	session->usage = result.usage;
+	if (result.ticket == session->rate_ticket)
+		session->rate_ticket = session->promised_hz = 0;
 	if (result.ticket)
 		answer_order(session, &result);
 	else
@@ -190,8 +193,7 @@ static int obey_message(struct session *session, const struct worker_message *me
 bool session_take_message(struct session *session)
 {
 	struct worker_message message;
-	ssize_t size =
-		packet_receive(session->plan.worker, &message, sizeof(message), MSG_DONTWAIT, NULL);
+	ssize_t size = impatient_receive(session->plan.worker, &message, sizeof(message));
 
 	if (size == -EAGAIN)
 		return false;

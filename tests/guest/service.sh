@@ -45,6 +45,7 @@ interrupt_with() {
 trap 'journalctl --no-pager -u profd.service | tee journal' EXIT
 cp subject /usr/local/bin
 useradd alice
+useradd --groups adm admin
 dpkg -i profd_*.deb
 useradd --groups profd trusted
 cat /proc/sys/kernel/perf_event_paranoid >paranoid
@@ -57,12 +58,13 @@ systemd-analyze security --no-pager profd.service >exposure
 interrupt_with restart
 interrupt_with stop
 
+printf '[access]\nadmin_group = adm\n' >/etc/profd.conf
 trusteds=$(start_unit trusteds trusted kernel)
 run_as alice profctl attach "$trusteds" 2>refusal || true
 run_as trusted profctl attach "$trusteds" -F 199 -d 2s -e sched:sched_switch --off-cpu --syscalls \
 	--irqs --format json >trusted.json
 profctl system -F 199 -d 2s --format json >system.json
-profctl system --unit alices -F 199 -d 2s --format json >unit.json
+run_as admin profctl system --unit alices -F 199 -d 2s --format json >unit.json
 profctl system --cgroup /system.slice/trusteds.service -F 199 -d 2s --format json >cgroup.json
 systemctl stop trusteds
 

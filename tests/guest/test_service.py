@@ -59,7 +59,7 @@ def test_an_ordinary_user_activates_the_service_and_gets_whole_stacks(seen):
     assert (seen("paranoid"), seen("before"), seen("after")) == ("3\n", "inactive\n", "active\n")
     stream = Stream(seen("alice.json"))
     assert stream.events[0]["capture"] == "bpf"
-    assert len(stream.samples(within="burn")) > 10 and stream.whole_share() > 0.95
+    assert len(stream.samples(within="burn")) > 5 and stream.whole_share() > 0.95
     assert all(sample.end == "root" for sample in stream.samples(within="burn"))
     assert not stream.of_type("Error")
     assert "another user" in seen("refusal")

@@ -202,6 +202,17 @@ class Service:
         self.clients.append(Client(connection))
         return self.clients[-1]
 
+    def connect_and_vanish(self, user):
+        """A connection whose maker has exited before the daemon could look at it."""
+        connection = socket.socket(socket.AF_UNIX)
+        self.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: status(self.pid)["State"].startswith("T"))
+        self.machine.run("true", preexec_fn=lambda: connection.connect(str(self.path)),
+                         **user.options)
+        self.process.send_signal(signal.SIGCONT)
+        self.clients.append(Client(connection))
+        return self.clients[-1]
+
     def call(self, method, user=ROOT, **params):
         with self.connect(user) as client:
             return client.call(method, **params)

@@ -5,6 +5,8 @@ import os
 import random
 import re
 import signal
+import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,35 @@ def test_connections(root):
         held[0].socket.shutdown(1)
         assert held[0].input.read() == b""
         service.connect(ALICE).call("hello")
+
+
+def test_callers_who_are_not_known_share_one_limit(root):
+    with Service(root, "[limits]\nconnections = 2\n") as service:
+        for user in (ALICE, BOB):
+            service.connect_and_vanish(user).call("hello")
+        assert service.connect_and_vanish(ROOT).receive()["error"]["code"] == Code.LIMIT
+        for _ in range(2):
+            service.connect(ALICE).call("hello")
+
+
+@pytest.mark.parametrize("before", [b"", b" " * 8192], ids=["read", "unread at close"])
+def test_a_lingering_socket_sent_with_a_request_stalls_nobody(root, before):
+    with (Service(root, "[limits]\nrequest_size = 1K\n") as service,
+          socket.create_server(("127.0.0.1", 0)) as deaf):
+        client = service.connect(ALICE)
+        client.call("hello")
+        service.process.send_signal(signal.SIGSTOP)
+        with socket.create_connection(deaf.getsockname()) as lingering:
+            lingering.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+            with contextlib.suppress(BlockingIOError):
+                while lingering.send(bytes(1 << 20), socket.MSG_DONTWAIT):
+                    pass
+            client.socket.sendall(before)
+            socket.send_fds(client.socket, [b'{"id":1,"method":"hello"}\n'], [lingering.fileno()])
+        service.process.send_signal(signal.SIGCONT)
+        assert client.receive()
+        for _ in range(2):
+            service.call("hello", BOB)
 
 
 def test_request_size(root):
@@ -67,6 +98,7 @@ def test_worker_memory(root):
         subject.do("burn")
         limits = Path(f"/proc/{service.helper('worker')}/limits").read_text()
         assert SANITIZED or re.search(rf"Max data size +{128 << 20} +{128 << 20}", limits)
+        assert SANITIZED or re.search(r"Max address space +\d+", limits)
         service.call("stop", session=session)
         assert client.read_to_end().samples(within="burn")
 

@@ -151,6 +151,30 @@ def test_a_caller_in_a_pid_namespace_gets_the_process_that_they_mean(service, al
     assert ask(service, enter, "start", pids=[alices.pid])["error"]["code"] == Code.NO_SUCH_TARGET
 
 
+@pytest.mark.parametrize("user", [ALICE, ROOT])
+def test_and_nothing_outside_it(service, alices, user):
+    service.connect(user).start(alices.pid, detach=True)
+    sandboxes = [Subject(service.machine, ROOT, "unshare", "-pf", *become(ALICE)) for _ in "ab"]
+    inside, beside = (["nsenter", "-t", children(sandbox.pid)["subject"][0], "-p", *become(user)]
+                      for sandbox in sandboxes)
+    own = ask(service, inside, "start", pids=[1], detach=True)["result"]["session"]
+    for place, visible in [(inside, [own]), (beside, [])]:
+        listed = ask(service, place, "sessions")["result"]["sessions"]
+        assert [session["session"] for session in listed] == visible
+    assert len(service.sessions(user)) == 2
+    error = ask(service, inside, "start", system=True, unit="no-such")["error"]
+    assert error["code"] == Code.NOT_PERMITTED
+
+
+def test_a_caller_who_has_gone_is_nobody_even_with_uid_0(service, alices):
+    session = service.connect().start(alices.pid, detach=True)
+    with service.connect_and_vanish(ROOT) as client:
+        assert client.call("sessions")["sessions"] == []
+        client.refusal(Code.NO_SUCH_SESSION, "stop", session=session)
+        client.refusal(Code.NOT_PERMITTED, "start", pids=[alices.pid])
+        client.refusal(Code.NOT_PERMITTED, "check")
+
+
 def test_a_caller_in_a_user_namespace_is_refused_but_a_target_there_is_not(service):
     sandboxed = Subject(service.machine, ALICE, "unshare", "-Ur")
     assert service.profile(ALICE, sandboxed, "burn").samples(within="burn")

@@ -1,7 +1,7 @@
 /*
  * Does as it is told on stdin, and answers each line when it is done:
  *   burn, kernel   use 100 ms of CPU time in user space, or mostly in the kernel
- *   rest           sleep for 400 ms
+ *   rest           sleep for 200 ms
  *   hide           stop being dumpable
  *   exec PATH      become that program, which answers as it starts
  */
@@ -50,7 +50,7 @@ int main(void)
 		else if (!strcmp(line, "kernel"))
 			enter_kernel();
 		else if (!strcmp(line, "rest"))
-			usleep(400000);
+			usleep(200000);
 		else if (!strcmp(line, "hide"))
 			prctl(PR_SET_DUMPABLE, 0);
 		else if (!strncmp(line, "exec ", 5))
