@@ -381,7 +381,9 @@ static bool explore_from_guessed_start(struct scan *scan, unsigned alignment,
 	const struct code_site *site = scan->site;
 	uint64_t start = (site->pc - 1) / alignment * alignment;
 
-	for (int guesses = 0; site->pc - start <= MAX_START_DISTANCE && guesses < MAX_START_GUESSES;
+	for (int guesses = 0;
+	     site->pc - start <= MAX_START_DISTANCE && guesses < MAX_START_GUESSES &&
+	     range_holds(&site->code->range, start, 1);
 	     start -= alignment) {
 		if (!opens_frame(site, start) || !could_start_function(site, start))
 			continue;
