@@ -2,8 +2,11 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <sys/pidfd.h>
 
+#include "daemon/capture/kernel_types.h"
 #include "daemon/capture/refusal.h"
 
 /* Generated, and needs the shared structures first. */
@@ -136,7 +139,16 @@ int probes_create(const struct plan *plan, const struct capture_spec *spec, size
 	/* A failure is reported in our own words. The verifier's are for developers. */
 	if (!getenv("PROFD_DEBUG_BPF"))
 		libbpf_set_print(NULL);
-	probes->programs = programs__open();
+
+	AUTO_CLOSE int types = memfd_create("kernel types", MFD_CLOEXEC);
+	char types_path[32];
+	LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = types_path);
+
+	if (types < 0)
+		return -errno;
+	snprintf(types_path, sizeof(types_path), "/proc/self/fd/%d", types);
+	kernel_types_prepare();
+	probes->programs = programs__open_opts(&options);
 	if (!probes->programs)
 		return -errno;
 
@@ -145,8 +157,11 @@ int probes_create(const struct plan *plan, const struct capture_spec *spec, size
 	select_programs(probes, plan);
 	describe_session(&programs->rodata->settings, plan, spec);
 	programs->rodata->settings.wakeup_bytes = ring_bytes / 4;
+	if (programs->rodata->settings.kernel_frames)
+		want(programs->progs.name_address);
 
 	int error = bpf_map__set_max_entries(programs->maps.ring, ring_bytes)
+			    ?: kernel_types_supply(programs->obj, types)
 			    ?: programs__load(programs);
 
 	if (!error && spec->cgroup_fd >= 0)
@@ -367,6 +382,13 @@ int probes_program_fd(const struct probes *probes, const struct measure *measure
 int probes_ring_fd(const struct probes *probes)
 {
 	return bpf_map__fd(probes->programs->maps.ring);
+}
+
+int probes_namer_fd(const struct probes *probes)
+{
+	const struct bpf_program *namer = probes->programs->progs.name_address;
+
+	return bpf_program__autoload(namer) ? bpf_program__fd(namer) : -1;
 }
 
 size_t probes_descriptors(const struct probes *probes)

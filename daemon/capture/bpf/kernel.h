@@ -1,6 +1,6 @@
 /*
  * The kernel's types, with only the fields that we read. libbpf finds their offsets at load time,
- * which takes about a millisecond for each type. A suffix after "___" marks another version's form.
+ * in what kernel_types.c gives it. A suffix after "___" marks another version's form.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
  * what Linux 6.1 has.
  */
 #include "daemon/capture/bpf/records.h"
+#include "daemon/symbols/kernel_query.h"
 
 #define MAX_KERNEL_STACK_BYTES (32 << 10)
 /* A new thread that stays this near its stack's top never needs its mapping looked up. */
@@ -445,5 +446,24 @@ int report_blocked(struct task_iteration *iteration)
 
 	draft_in_kernel(&draft);
 	record_write(iteration, task, true, &draft, &blocked.plan, blocked.python);
+	return 0;
+}
+
+/* Kernel names. */
+
+/* A helper cannot write to a context, and the stack is too small. Only one thread asks. */
+static __u64 address_text[KERNEL_QUERY_WORDS];
+
+/* The worker runs this, and learns no more than kallsyms would tell it. */
+SEC("syscall")
+int name_address(struct kernel_query *query)
+{
+	static const char format[] = "%pS";
+	__u64 address = query->address;
+
+	bpf_snprintf((char *)address_text, sizeof(address_text), format, &address, sizeof(address));
+#pragma unroll
+	for (int i = 0; i < KERNEL_QUERY_WORDS; i++)
+		query->text[i] = address_text[i];
 	return 0;
 }
