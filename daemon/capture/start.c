@@ -244,6 +244,13 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 	return error;
 }
 
+static int send_namer(struct capture *capture)
+{
+	int fd = probes_namer_fd(capture->probes);
+
+	return fd < 0 ? 0 : outlet_send(&capture->site.outlet, WORKER_KERNEL_NAMER, "", 0, fd);
+}
+
 static int prepare_way(struct capture *capture, struct failure *failure)
 {
 	struct site *site = &capture->site;
@@ -258,6 +265,7 @@ static int prepare_way(struct capture *capture, struct failure *failure)
 				  failure);
 	return outlet_send_ring(&site->outlet, WORKER_RING_BPF, capture->bpf_ring_bytes,
 				probes_ring_fd(probes))
+		       ?: send_namer(capture)
 		       ?: probes_attach(probes, &capture->plan, &site->host, failure)
 		       ?: probes_admit(probes, &capture->spec, &capture->roster);
 }

@@ -19,7 +19,8 @@ static void run_load(struct job *job)
 	AUTO_CLOSE int modules_fd = target_open_proc(target, OPENER_KERNEL_MODULES, 0, 0);
 
 	if (symbols_fd >= 0)
-		kernel_symbols_create(symbols_fd, MAX(modules_fd, -1), &kernel->symbols);
+		kernel_symbols_create(symbols_fd, MAX(modules_fd, -1),
+				      target->kernel_namer_fd ?: -1, &kernel->symbols);
 }
 
 static void finish_load(struct job *job)

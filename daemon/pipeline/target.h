@@ -32,6 +32,7 @@ struct target {
 	void (*look_ahead)(struct target *target);
 	const char *const *debug_directories; /* as in struct finder */
 	enum machine machine;
+	int kernel_namer_fd; /* see daemon/symbols/kernel_query.h; 0 if there is none */
 	/* Has a process's Python frames captured, or gives -ENOTSUP. NULL unless the source is
 	 * live. */
 	int (*watch_python)(struct target *target, const struct python_process *process);

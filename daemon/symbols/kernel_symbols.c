@@ -1,15 +1,22 @@
 #include "daemon/symbols/kernel_symbols.h"
 
+#include <ctype.h>
+#include <linux/bpf.h>
+#include <sys/syscall.h>
+
 #include "common/buffer.h"
 #include "common/interner.h"
+#include "daemon/symbols/kernel_query.h"
 #include "daemon/symbols/ranges.h"
 #include "daemon/symbols/text_fields.h"
 
 #define BATCH_BYTES (64 * KIB)
 #define KERNEL_MODULE 1 /* the first id */
+#define ENOUGH 1        /* from the parser of a line: read no further */
 
 /* kallsyms gives no sizes. This bounds code that belongs to no listed module. */
 #define MAX_LOOSE_FUNCTION_BYTES (4 * KIB)
+#define LATE_MODULE_MARGIN_BYTES (64 * MIB)
 
 struct kernel_symbol {
 	uint64_t address;
@@ -27,6 +34,9 @@ struct kernel_symbols {
 	struct buffer names;
 	struct interner module_names;
 	VECTOR(struct module) modules; /* by id */
+
+	int namer_fd; /* or -1; with it, @symbols end at the kernel's first function */
+	struct kernel_query query;
 };
 
 static int add_module(struct kernel_symbols *symbols, struct cursor name, uint32_t *ret_id)
@@ -83,7 +93,9 @@ static int parse_symbol(struct kernel_symbols *symbols, struct cursor line)
 	} else if (starts_with(name, "__pfx_")) {
 		return 0; /* never run, and half of all symbols */
 	}
-	return vector_push(&symbols->symbols, symbol);
+	if (vector_push(&symbols->symbols, symbol))
+		return -ENOMEM;
+	return symbol.name && symbols->namer_fd >= 0 ? ENOUGH : 0;
 }
 
 /* "name 16384 0 - Live 0xffffffffc0a00000" */
@@ -126,9 +138,12 @@ static int parse_lines(struct kernel_symbols *symbols, int fd,
 		const uint8_t *last = memrchr(room, '\n', (size_t)count);
 		size_t whole = last ? (size_t)(last - text.data) + 1 : 0;
 
-		for (struct cursor lines = cursor_over(text.data, whole); cursor_left(&lines);)
-			if (parse(symbols, cursor_until(&lines, '\n')))
-				return -ENOMEM;
+		for (struct cursor lines = cursor_over(text.data, whole); cursor_left(&lines);) {
+			int result = parse(symbols, cursor_until(&lines, '\n'));
+
+			if (result)
+				return MIN(result, 0);
+		}
 		buffer_drop_front(&text, whole);
 	}
 }
@@ -156,10 +171,28 @@ static int load(struct kernel_symbols *symbols, int kallsyms_fd, int modules_fd)
 	return 0;
 }
 
-int kernel_symbols_create(int kallsyms_fd, int modules_fd, struct kernel_symbols **ret)
+static bool ask_kernel(int namer_fd, struct kernel_query *query)
+{
+	union bpf_attr run;
+
+	memset(&run, 0, sizeof(run));
+	run.test.prog_fd = (uint32_t)namer_fd;
+	run.test.ctx_in = (uintptr_t)query;
+	run.test.ctx_size_in = sizeof(*query);
+	return namer_fd >= 0 && !syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run));
+}
+
+int kernel_symbols_create(int kallsyms_fd, int modules_fd, int namer_fd,
+			  struct kernel_symbols **ret)
 {
 	struct kernel_symbols *symbols = calloc(1, sizeof(*symbols));
-	int error = symbols ? load(symbols, kallsyms_fd, modules_fd) : -ENOMEM;
+
+	if (!symbols)
+		return -ENOMEM;
+	/* A security module may forbid it. */
+	symbols->namer_fd = ask_kernel(namer_fd, &symbols->query) ? namer_fd : -1;
+
+	int error = load(symbols, kallsyms_fd, modules_fd);
 
 	if (error)
 		kernel_symbols_destroy(symbols);
@@ -211,8 +244,8 @@ static uint64_t function_size(const struct kernel_symbols *symbols,
 	return MIN(limit, next->address - symbol->address);
 }
 
-bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
-			 struct kernel_function *ret)
+static bool find_in_table(const struct kernel_symbols *symbols, uint64_t address,
+			  struct kernel_function *ret)
 {
 	size_t count = count_up_to_address(&symbols->symbols, address);
 	const struct kernel_symbol *symbol = count ? best_alias(symbols, count - 1) : NULL;
@@ -233,4 +266,58 @@ bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
 		.module_address = symbols->modules.items[symbol->module].address,
 	};
 	return true;
+}
+
+/* These lie in no module, so their offsets would give the kernel's layout away. */
+static bool is_bpf_program(const char *name)
+{
+	static const char program[] = "bpf_prog_", trampoline[] = "bpf_trampoline_";
+	const size_t tag_digits = 16;
+
+	if (!strncmp(name, program, strlen(program)))
+		return strspn(name + strlen(program), "0123456789abcdef") == tag_digits;
+	return !strncmp(name, trampoline, strlen(trampoline)) && isdigit(name[strlen(trampoline)]);
+}
+
+static bool find_by_asking(struct kernel_symbols *symbols, uint64_t address,
+			   struct kernel_function *ret)
+{
+	char *text = (char *)symbols->query.text;
+	uint32_t module = KERNEL_MODULE;
+
+	symbols->query.address = address;
+	if (!ask_kernel(symbols->namer_fd, &symbols->query))
+		return false;
+
+	struct cursor rest = cursor_over(text, strnlen(text, sizeof(symbols->query.text)));
+	struct cursor name = cursor_until(&rest, '+'), offset = cursor_until(&rest, '/');
+	uint64_t start = address - cursor_hex(&offset), size = cursor_hex(&rest);
+
+	if (offset.failed || rest.failed || !is_function('t', name))
+		return false;
+	text[cursor_left(&name)] = '\0';
+	if (is_bpf_program(text) ||
+	    (cursor_u8(&rest) == '[' && add_module(symbols, cursor_until(&rest, ']'), &module)))
+		return false;
+
+	/* One that is newer than our list counts from the first function seen, less a margin. */
+	struct module *known = &symbols->modules.items[module];
+
+	if (!known->address)
+		known->address = start - LATE_MODULE_MARGIN_BYTES;
+	*ret = (struct kernel_function){
+		.function = { text, start, size },
+		.module = interner_text(&symbols->module_names, module),
+		.module_address = known->address,
+	};
+	return true;
+}
+
+bool kernel_symbols_find(struct kernel_symbols *symbols, uint64_t address,
+			 struct kernel_function *ret)
+{
+	/* A reader from whom kallsyms hides addresses gets no names either way. */
+	if (symbols->namer_fd >= 0 && symbols->symbols.count)
+		return find_by_asking(symbols, address, ret);
+	return find_in_table(symbols, address, ret);
 }

@@ -13,9 +13,14 @@ struct kernel_function {
 
 struct kernel_symbols;
 
-/* Reads /proc/kallsyms and /proc/modules (or -1) from borrowed descriptors. Slow. */
-int kernel_symbols_create(int kallsyms_fd, int modules_fd, struct kernel_symbols **ret);
+/*
+ * Reads /proc/kallsyms and /proc/modules (or -1) from borrowed descriptors. That is slow, unless
+ * @namer_fd is not -1 but the program of kernel_query.h, which must then stay open.
+ */
+int kernel_symbols_create(int kallsyms_fd, int modules_fd, int namer_fd,
+			  struct kernel_symbols **ret);
 void kernel_symbols_destroy(struct kernel_symbols *symbols);
 
-bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
+/* The texts last until the next call. */
+bool kernel_symbols_find(struct kernel_symbols *symbols, uint64_t address,
 			 struct kernel_function *ret);

@@ -41,6 +41,7 @@ enum worker_message_type {
 	WORKER_ATTRIBUTE,
 	WORKER_TRACEPOINT_FORMAT, /* .text is the tracefs format file; its tag is the attribute */
 	WORKER_RING,              /* with the descriptor to map */
+	WORKER_KERNEL_NAMER,      /* with the program of kernel_query.h; before BEGIN */
 	WORKER_PERF_IDS,          /* before those events are enabled */
 	WORKER_TASKS,
 	WORKER_COUNTER,

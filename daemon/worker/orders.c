@@ -34,8 +34,6 @@ static int set_up(struct worker *worker, const struct worker_setup *setup)
 					    WORKER_BROKER_FD };
 	live_source_init(&worker->source, worker->pipeline, worker->opener.target.machine,
 			 memory_share(worker, 4, MAX_SPILL_BYTES));
-	if (setup->kernel_frames)
-		pipeline_expect_kernel_frames(worker->pipeline);
 	return worker_watch(worker, pipeline_fd(worker->pipeline), EPOLLIN, WAKE_BACKGROUND);
 }
 
@@ -59,6 +57,8 @@ static int begin(struct worker *worker, bool uses_bpf)
 {
 	int error = move_start(worker);
 
+	if (worker->setup.kernel_frames)
+		pipeline_expect_kernel_frames(worker->pipeline);
 	worker->features.capture = uses_bpf ? "bpf" : "perf";
 	worker->next_round_ns = clock_now_ns() + FIRST_ROUND_NS;
 	worker->feed_from_ns =
@@ -195,6 +195,9 @@ static int dispatch(struct worker *worker, const struct worker_message *message,
 		return take_text(worker, message);
 	case WORKER_RING:
 		return add_ring(worker, &message->ring, fd);
+	case WORKER_KERNEL_NAMER:
+		worker->opener.target.kernel_namer_fd = take_fd(fd);
+		return 0;
 	case WORKER_PERF_IDS:
 		return add_perf_ids(worker, &message->perf_ids);
 	case WORKER_TASKS:

@@ -42,7 +42,7 @@ static void read_as_kallsyms(const uint8_t *data, size_t size)
 	struct kernel_symbols *symbols;
 	struct kernel_function found;
 
-	if (kernel_symbols_create(fd, fd, &symbols))
+	if (kernel_symbols_create(fd, fd, -1, &symbols))
 		return;
 	for (uint64_t address = 0; address < LAST_ADDRESS; address += ADDRESS_STEP)
 		if (kernel_symbols_find(symbols, address, &found))

@@ -84,7 +84,7 @@ static struct kernel_symbols *read_kernel(const char *kallsyms, const char *modu
 	AUTO_CLOSE int modules_fd = memory_file(modules, strlen(modules));
 	struct kernel_symbols *symbols;
 
-	assert_int_equal(kernel_symbols_create(kallsyms_fd, modules_fd, &symbols), 0);
+	assert_int_equal(kernel_symbols_create(kallsyms_fd, modules_fd, -1, &symbols), 0);
 	return symbols;
 }
 
