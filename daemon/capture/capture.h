@@ -3,11 +3,12 @@
  *
  * Capture runs in the broker and never reads a sample. It describes what it opened to the worker,
  * through messages. The broker has already decided what the caller may see. One thread at a time
- * may use a capture; any thread may, and different captures share nothing.
+ * may use a capture; any thread may, and different captures share only a counter.
  */
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 #include <sys/types.h>
 
 #include "daemon/failure.h"
@@ -39,6 +40,9 @@ struct capture_rights {
 	/* Past either of these, capture refuses with PROFD_ERROR_LIMIT. */
 	size_t max_descriptors;
 	size_t max_locked_bytes;
+	/* The perf events of all the user's captures, held to @max_descriptors together; or NULL.
+	 */
+	atomic_size_t *user_descriptors;
 };
 
 /* The parameters of "start"; see docs/protocol.md. */

@@ -37,12 +37,20 @@ bool may_sample_kernel(const struct capture *capture)
 	return host_samples_kernel(&site->host);
 }
 
+/* 0 for an event that comes as fast as the target makes it. */
+static uint64_t paced_rate_hz(const struct worker_attribute *attribute)
+{
+	if (attribute->period && event_is_timer(attribute->perf_type, attribute->perf_config))
+		return howmany(NS_PER_S, MIN(attribute->period, NS_PER_S));
+	return attribute->frequency_hz;
+}
+
 uint64_t total_rate_hz(const struct plan *plan)
 {
 	uint64_t rate_hz = 0;
 
 	plan_for_each(measure, plan)
-		rate_hz += measure->attribute.frequency_hz;
+		rate_hz += paced_rate_hz(&measure->attribute);
 	return rate_hz;
 }
 
@@ -53,12 +61,13 @@ static uint64_t expected_rate_hz(const struct capture *capture)
 
 	plan_for_each(measure, &capture->plan) {
 		const struct worker_attribute *attribute = &measure->attribute;
-		bool fast = event_is_hardware(attribute->perf_type) ||
-			    event_is_timer(attribute->perf_type, attribute->perf_config);
+		bool fast = event_is_hardware(attribute->perf_type);
 
+		if (paced_rate_hz(attribute))
+			continue;
 		if (attribute->period)
 			unpaced_hz += (fast ? CYCLES_HZ : SOFTWARE_EVENTS_HZ) / attribute->period;
-		else if (!attribute->frequency_hz && capture->site.host.privileged)
+		else if (capture->site.host.privileged)
 			unpaced_hz += BURST_HZ;
 	}
 	return total_rate_hz(&capture->plan) + MIN(unpaced_hz, BURST_HZ);

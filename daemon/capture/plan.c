@@ -8,6 +8,12 @@
 /* The kernel lengthens a timer's shorter period without saying so. */
 #define MIN_CLOCK_PERIOD_NS 10000
 #define MAX_CLOCK_HZ 100000
+#ifdef __x86_64__
+/* Intel's AnyThread: counts for both of a core's hardware threads. */
+#define WHOLE_CORE_BITS (UINT64_C(1) << 21)
+#else
+#define WHOLE_CORE_BITS 0
+#endif
 
 struct planner {
 	struct plan *plan;
@@ -166,6 +172,24 @@ static int resolve(struct planner *planner, struct measure *measure, const char 
 	return resolve_native(planner, measure, name) ? 0 : refuse_unknown(planner, name);
 }
 
+/* The kernel keeps these from ordinary users, but it would be judging us. */
+static int check_reach(struct planner *planner, const struct measure *measure, const char *name)
+{
+	if (!planner->host->privileged || planner->spec->rights.any_process)
+		return 0;
+	for (size_t i = 0; i < measure->variant_count; i++) {
+		const struct event_code *code = &measure->variants[i].code;
+
+		if (event_is_hardware(code->type) && code->config & WHOLE_CORE_BITS)
+			return failure_set(
+				planner->failure, PROFD_ERROR_NOT_PERMITTED,
+				"'%s' has the AnyThread bit, and would count other users' "
+				"work on the same core; clear bit 21, or run as root",
+				name);
+	}
+	return 0;
+}
+
 static bool is_software(const struct worker_attribute *attribute, uint64_t config)
 {
 	return attribute->perf_type == PERF_TYPE_SOFTWARE && attribute->perf_config == config;
@@ -218,7 +242,7 @@ static int add_event(struct planner *planner, const struct event_spec *event)
 
 	struct measure *measure = add_measure(planner, PROFD_ATTRIBUTE_COUNTER, event->label);
 	struct worker_attribute *attribute = &measure->attribute;
-	int error = resolve(planner, measure, event->event) ?: set_rate(planner, attribute, event);
+	int error = resolve(planner, measure, event->event) ?: check_reach(planner, measure, event->event) ?: set_rate(planner, attribute, event);
 
 	if (error)
 		return error;

@@ -120,7 +120,7 @@ static int reopen_process(struct capture *capture, pid_t pid, uint64_t exec_tick
 	struct roster roster = { &capture->site.rights, false, -1, exec_ticks };
 	int error = roster_add_root(&roster, pid);
 
-	if (error || !roster_process_lives(&roster.processes.items[0]))
+	if (error || !roster_leader_lives(&roster.processes.items[0]))
 		return error == -ESRCH ? 0 : error;
 	if (!may_read(capture, pid))
 		return give_up(capture, pid);
@@ -160,15 +160,15 @@ static int repair_reported(void *context, const struct detached_process *process
 /* Without BPF, only the processes that have events of their own can be watched. */
 static int repair_polled(struct capture *capture, struct failure *failure)
 {
-	bool recheck = capture->site.host.privileged && !capture->site.rights.any_process;
+	bool recheck = site_lends_privileges(&capture->site);
 	int error = 0;
 
 	vector_for_each(process, &capture->roster.processes) {
 		if (error || map_get(&capture->given_up, process->pid))
 			continue;
-		if (source_was_detached(&capture->sideband, process->pid)) {
-			if (roster_process_lives(process))
-				error = reopen_process(capture, process->pid, 0, failure);
+		if (source_was_detached(&capture->sideband, process->pid) &&
+		    roster_leader_lives(process)) {
+			error = reopen_process(capture, process->pid, 0, failure);
 		} else if (recheck && !may_read(capture, process->pid) &&
 			   roster_process_lives(process)) {
 			for (size_t i = 0; i <= capture->sampler_count; i++)

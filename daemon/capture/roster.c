@@ -7,11 +7,14 @@
 #include "daemon/capture/host.h"
 #include "daemon/capture/outlet.h"
 
+#define FLAGS_FIELD 9
 #define START_TIME_FIELD 22
+#define PF_EXITING 0x4
 
 enum verdict {
 	VERDICT_NONE,
 	VERDICT_OUTSIDER,
+	VERDICT_TOO_OLD,
 	VERDICT_BARRED, /* a descendant that the caller may not read, unlike its children perhaps */
 	VERDICT_DESCENDANT,
 	VERDICT_ROOT,
@@ -22,30 +25,72 @@ struct task_status {
 	pid_t parent;
 	char state;
 	char name[16];
+	bool exiting;
 	uint64_t start_ticks;
 };
 
 DEFINE_GUARD(DIR *, closedir)
 
-/* By way of the task directory: a process's own file adds up all of its threads. */
+/* By way of the task directory: a process's own files add up all of its threads. */
+static int read_task_file(pid_t pid, pid_t tid, const char *name, char *text, size_t size)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/%s", pid, tid, name);
+
+	int error = read_text_at(AT_FDCWD, path, text, size);
+
+	return !error || error == -EMFILE || error == -ENFILE ? error : -ESRCH;
+}
+
+/* @after_name is the parenthesis that ends the second field. */
+static uint64_t stat_field(const char *after_name, int number)
+{
+	const char *field = after_name;
+
+	for (int i = 2; field && i < number; i++)
+		field = strchr(field + 1, ' ');
+	return field ? strtoull(field, NULL, 10) : 0;
+}
+
+/* Waits for as long as the task is inside exec, so it is for the targets' family only. */
 static int read_status(pid_t pid, pid_t tid, struct task_status *ret)
 {
-	char path[64], text[1024];
-
-	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", pid, tid);
-
-	int error = read_text_at(AT_FDCWD, path, text, sizeof(text));
+	char text[1024];
+	int error = read_task_file(pid, tid, "stat", text, sizeof(text));
 	const char *name = strchr(text, '('), *field = strrchr(text, ')');
 
-	if (error == -EMFILE || error == -ENFILE)
-		return error;
 	if (error || !name || !field || strlen(field) < 4)
-		return -ESRCH;
+		return error ?: -ESRCH;
 	*ret = (struct task_status){ tid, (pid_t)strtol(field + 3, NULL, 10), field[2] };
 	memcpy(ret->name, name + 1, MIN((size_t)(field - name - 1), sizeof(ret->name) - 1));
-	for (int i = 2; field && i < START_TIME_FIELD; i++)
-		field = strchr(field + 1, ' ');
-	ret->start_ticks = field ? strtoull(field, NULL, 10) : 0;
+	ret->exiting = stat_field(field, FLAGS_FIELD) & PF_EXITING;
+	ret->start_ticks = stat_field(field, START_TIME_FIELD);
+	return 0;
+}
+
+/* Never waits for the task, but leaves out @exiting and @start_ticks. */
+static int read_strangers_status(pid_t pid, pid_t tid, struct task_status *ret)
+{
+	static const char state_key[] = "\nState:\t", parent_key[] = "\nPPid:\t";
+	char text[512];
+	int error = read_task_file(pid, tid, "status", text, sizeof(text));
+	const char *state = strstr(text, state_key), *parent = strstr(text, parent_key);
+
+	if (error || !state || !parent)
+		return error ?: -ESRCH;
+	*ret = (struct task_status){ tid, (pid_t)strtol(parent + strlen(parent_key), NULL, 10),
+				     state[strlen(state_key)] };
+
+	/* Only newlines and backslashes are escaped. */
+	const char *name = text + strlen("Name:\t");
+
+	for (size_t i = 0; i < sizeof(ret->name) - 1 && *name != '\n'; i++, name++) {
+		bool escaped = *name == '\\' && name[1] != '\n';
+
+		name += escaped;
+		ret->name[i] = (char)(escaped && *name == 'n' ? '\n' : *name);
+	}
 	return 0;
 }
 
@@ -98,15 +143,24 @@ bool roster_bar(struct roster *roster, pid_t pid)
 	return true;
 }
 
-static int add_descendant(struct roster *roster, const struct task_status *status)
+static int add_descendant(struct roster *roster, pid_t pid)
 {
 	const struct capture_rights *rights = roster->rights;
+	struct task_status status;
+	int error = read_status(pid, pid, &status);
 
-	if (rights->any_process || rights->may_read(rights->context, status->id))
-		return add_process(roster, status->id, status->start_ticks, VERDICT_DESCENDANT);
+	if (error && error != -ESRCH)
+		return error;
+	/* Its children were listed with it as their parent. */
+	if (error)
+		return map_set(&roster->verdicts, pid, VERDICT_BARRED);
+	if (status.start_ticks < roster->born_after_ticks)
+		return map_set(&roster->verdicts, pid, VERDICT_TOO_OLD);
+	if (rights->any_process || rights->may_read(rights->context, pid))
+		return add_process(roster, pid, status.start_ticks, VERDICT_DESCENDANT);
 	roster->barred_count +=
-		roster_process_lives(&(struct roster_process){ status->id, status->start_ticks });
-	return map_set(&roster->verdicts, status->id, VERDICT_BARRED);
+		roster_process_lives(&(struct roster_process){ pid, status.start_ticks });
+	return map_set(&roster->verdicts, pid, VERDICT_BARRED);
 }
 
 /* Pids wrap around, so a child may be listed before its parent. */
@@ -116,11 +170,11 @@ static int adopt_descendants(struct roster *roster, const struct task_status *st
 	for (bool grew = true; grew;) {
 		grew = false;
 		for (const struct task_status *task = strangers; task < strangers + count; task++) {
-			if (is_family(roster, task->id) || !is_family(roster, task->parent) ||
-			    task->start_ticks < roster->born_after_ticks)
+			if (map_get(&roster->verdicts, task->id) != VERDICT_OUTSIDER ||
+			    !is_family(roster, task->parent))
 				continue;
 
-			int error = add_descendant(roster, task);
+			int error = add_descendant(roster, task->id);
 
 			if (error)
 				return error;
@@ -144,7 +198,7 @@ static int scan_processes(struct roster *roster)
 		if (roster->whole_system)
 			error = add_process(roster, pid, 0, VERDICT_DESCENDANT);
 		else if (!map_get(&roster->verdicts, pid) && pid != own_pid)
-			error = read_status(pid, pid, &status)
+			error = read_strangers_status(pid, pid, &status)
 					?: map_set(&roster->verdicts, pid, VERDICT_OUTSIDER)
 					?: vector_push(&strangers, status);
 		if (error == -ESRCH)
@@ -220,11 +274,27 @@ static bool is_same_process(const struct roster_process *process, struct task_st
 	       status->start_ticks == process->start_ticks;
 }
 
-bool roster_process_lives(const struct roster_process *process)
+bool roster_leader_lives(const struct roster_process *process)
 {
 	struct task_status status;
 
-	return is_same_process(process, &status) && status.state != 'Z' && status.state != 'X';
+	return is_same_process(process, &status) && !status.exiting;
+}
+
+bool roster_process_lives(const struct roster_process *process)
+{
+	AUTO(roster_deinit) struct roster alone = { 0 };
+	struct task_status status;
+
+	if (!is_same_process(process, &status))
+		return false;
+	if (!status.exiting)
+		return true;
+	scan_threads(&alone, process->pid);
+	vector_for_each(thread, &alone.threads)
+		if (!read_status(thread->pid, thread->tid, &status) && !status.exiting)
+			return true;
+	return false;
 }
 
 int roster_forget_ended(struct roster *roster)
@@ -259,7 +329,9 @@ int roster_announce(const struct roster *roster, const struct capture_outlet *ou
 		struct task_status status;
 
 		if (map_get(&roster->verdicts, thread->pid) != VERDICT_BARRED &&
-		    !read_status(thread->pid, thread->tid, &status) && status.state != 'Z') {
+		    !(roster->whole_system ? read_strangers_status
+					   : read_status)(thread->pid, thread->tid, &status) &&
+		    status.state != 'Z') {
 			struct worker_task *task = &batch.tasks[batch.count++];
 
 			task->pid = thread->pid;

@@ -42,6 +42,8 @@ int roster_scan(struct roster *roster);
 /* Forgets what has ended, so that the next scan gives the present state. */
 int roster_forget_ended(struct roster *roster);
 
+/* Whether its first thread, or any, has yet to begin to exit. */
+bool roster_leader_lives(const struct roster_process *process);
 bool roster_process_lives(const struct roster_process *process);
 
 /* Sends WORKER_TASKS. */

@@ -53,6 +53,22 @@ struct reading source_read(const struct source *source)
 	return total;
 }
 
+static void refund_descriptors(struct site *site, size_t count)
+{
+	site->descriptors -= count;
+	if (site->rights.user_descriptors)
+		*site->rights.user_descriptors -= count;
+}
+
+/* Charges even when it returns false. */
+static bool charge_descriptor(struct site *site)
+{
+	atomic_size_t *shared = site->rights.user_descriptors;
+
+	site->descriptors++;
+	return (shared ? ++*shared : site->descriptors) <= site->rights.max_descriptors;
+}
+
 static void close_range_of(struct source *source, struct site *site, size_t first, size_t end)
 {
 	struct opened_event *events = source->events.items;
@@ -63,7 +79,7 @@ static void close_range_of(struct source *source, struct site *site, size_t firs
 		close(events[i].fd);
 	memmove(events + first, events + end, (source->events.count - end) * sizeof(*events));
 	source->events.count -= end - first;
-	site->descriptors -= end - first;
+	refund_descriptors(site, end - first);
 }
 
 typedef bool event_filter(const struct opened_event *event, const void *wanted);
@@ -118,17 +134,12 @@ void source_deinit(struct source *source, struct site *site)
 	vector_deinit(&source->events);
 }
 
-static int open_event(struct source *source, struct site *site, const struct event_code *code,
-		      struct opened_event event, struct failure *failure)
+static int open_charged_event(struct source *source, struct site *site,
+			      const struct event_code *code, struct opened_event event,
+			      struct failure *failure)
 {
 	struct perf_event_attr attr = source->attr;
 
-	if (site->descriptors >= site->rights.max_descriptors)
-		return failure_set(failure, PROFD_ERROR_LIMIT,
-				   "this session needs more than the %zu descriptors left to you, "
-				   "since each thread needs some for every CPU; end another "
-				   "session, or raise the limit on descriptors",
-				   site->rights.max_descriptors);
 	if (code) {
 		attr.type = code->type;
 		attr.config = code->config;
@@ -153,8 +164,25 @@ static int open_event(struct source *source, struct site *site, const struct eve
 	if (vector_push(&source->events, event))
 		return -ENOMEM;
 	take_fd(&fd);
-	site->descriptors++;
 	return 0;
+}
+
+static int open_event(struct source *source, struct site *site, const struct event_code *code,
+		      struct opened_event event, struct failure *failure)
+{
+	size_t count = source->events.count;
+	int error =
+		charge_descriptor(site)
+			? open_charged_event(source, site, code, event, failure)
+			: failure_set(failure, PROFD_ERROR_LIMIT,
+				      "your sessions need more than your %zu descriptors, since "
+				      "each thread needs some for every CPU; end another "
+				      "session, or raise the limit on descriptors",
+				      site->rights.max_descriptors);
+
+	if (source->events.count == count)
+		refund_descriptors(site, 1);
+	return error;
 }
 
 static int open_variants(struct source *source, struct site *site, struct opened_event event,
@@ -177,15 +205,7 @@ int source_open_cpu(struct source *source, struct site *site, int cpu, struct fa
 	return CPU_ISSET(cpu, &source->cpus) ? open_variants(source, site, event, failure) : 0;
 }
 
-/*
- * With our privileges the kernel checks nothing, and since the caller's right was checked, the
- * thread's id may have been reused, or its process may have gained privileges.
- */
-static bool needs_recheck(const struct site *site)
-{
-	return site->host.privileged && !site->rights.any_process;
-}
-
+/* Since the caller's right was checked, the thread's id may have been reused. */
 static int open_thread(struct source *source, struct site *site, struct opened_event event,
 		       struct failure *failure)
 {
@@ -200,7 +220,7 @@ static int open_thread(struct source *source, struct site *site, struct opened_e
 			error = open_variants(source, site, event, failure);
 
 	/* Signal 0 sends nothing. It only asks whether the process has such a thread. */
-	bool ended = (error || needs_recheck(site)) &&
+	bool ended = (error || site_lends_privileges(site)) &&
 		     tgkill(event.thread.pid, event.thread.tid, 0) && errno == ESRCH;
 
 	if (!ended)
@@ -271,8 +291,9 @@ int source_open_threads(struct source *source, struct site *site, struct roster 
 	int error = source->exact ? open_exactly(source, site, roster, failure)
 				  : open_generously(source, site, roster, failure);
 
-	if (error || !needs_recheck(site))
+	if (error || !site_lends_privileges(site))
 		return error;
+	/* A process may have gained privileges meanwhile. */
 	vector_for_each(process, &roster->processes)
 		if (!site->rights.may_read(site->rights.context, process->pid))
 			source_close_process(source, site, process->pid);

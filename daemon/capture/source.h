@@ -15,6 +15,12 @@ struct site {
 	uint32_t last_group;
 };
 
+/* Whether we alone keep the caller from what they may not see: the kernel checks nothing for us. */
+static inline bool site_lends_privileges(const struct site *site)
+{
+	return site->host.privileged && !site->rights.any_process;
+}
+
 enum placement {
 	PLACE_ON_CPUS,
 	PLACE_ON_THREADS,

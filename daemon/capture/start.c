@@ -123,16 +123,24 @@ static int open_sideband_and_load(struct capture *capture, const struct capture_
 static const char *need_for_bpf(struct capture *capture)
 {
 	const struct capture_spec *spec = &capture->spec;
+	bool lending = site_lends_privileges(&capture->site);
 
 	if (spec->syscalls)
 		return "timing system calls";
 	if (spec->irqs)
 		return "timing interrupts";
+	if (spec->count_only)
+		return NULL;
 	/* Perf hands a thread some hits that others made, such as its wake-up, with their stack. */
-	if (plan_find(&capture->plan, PROFD_ATTRIBUTE_TRACEPOINT) && !spec->count_only &&
-	    capture->site.host.privileged && !spec->rights.any_process)
+	if (plan_find(&capture->plan, PROFD_ATTRIBUTE_TRACEPOINT) && lending)
 		return "sampling tracepoints without being root";
-	return spec->way == CAPTURE_BPF && !spec->count_only ? "this session" : NULL;
+	/*
+	 * Plain events go on sampling a child that stops being dumpable, and may skid into the
+	 * kernel. They stand in for BPF only where the kernel would give them to the user anyway.
+	 */
+	if (lending && (spec->way == CAPTURE_PERF || capture->site.host.paranoid > 2))
+		return "sampling with privileges that are not yours";
+	return spec->way == CAPTURE_BPF ? "this session" : NULL;
 }
 
 static int choose_way(struct capture *capture, const struct capture_spec *spec,

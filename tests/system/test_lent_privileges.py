@@ -1,0 +1,92 @@
+"""What capture must withhold from an ordinary user, since the kernel withholds nothing from it."""
+
+import platform
+from pathlib import Path
+
+import pytest
+
+from harness.service import ADMIN_BOB, ALICE, ROOT, Code, Service, Subject
+
+UNSUPPORTED = 11
+PARANOID = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+
+
+@pytest.fixture
+def service(root):
+    with Service(root) as running:
+        yield running
+
+
+@pytest.fixture
+def hider(root):
+    return Subject(root, ALICE, program=root.workload("hider.c"))
+
+
+@pytest.fixture
+def service_without_bpf(root):
+    wrapper = root.directory / "wrapper/profd"
+    wrapper.parent.mkdir()
+    jail = root.workload("without_perf_events.c", "-DDENIED=SYS_bpf")
+    wrapper.write_text(f'#!/bin/sh\nexec {jail} {root.prefix}/bin/profd "$@"\n')
+    wrapper.chmod(0o755)
+    root.env["PATH"] = f"{wrapper.parent}:{root.env['PATH']}"
+    with Service(root) as running:
+        yield running
+
+
+def finish(service, client, session):
+    service.call("stop", session=session)
+    return client.read_to_end()
+
+
+def test_plain_events_are_not_lent_on_request(service, hider):
+    message = service.connect(ALICE).refusal(UNSUPPORTED, "start", pids=[hider.pid],
+                                             capture="perf")
+    assert "needs BPF" in message
+    service.connect(ALICE).start(hider.pid, capture="perf", count_only=True, events=["task-clock"])
+    for user in (ADMIN_BOB, ROOT):
+        assert service.profile(user, hider, "burn", capture="perf").samples(within="burn")
+
+
+def test_plain_events_stand_in_only_where_the_user_could_open_them(service_without_bpf):
+    service, subject = service_without_bpf, Subject(service_without_bpf.machine, ALICE)
+    if PARANOID > 2:
+        service.connect(ALICE).refusal(UNSUPPORTED, "start", pids=[subject.pid])
+        return
+    stream = service.profile(ALICE, subject, "kernel", "burn")
+    assert stream.events[0]["capture"] == "perf" and stream.samples(within="burn")
+    assert not [frame for sample in stream.samples() for frame in sample.frames
+                if frame.binary.startswith("[kernel")]
+    assert service.profile(ROOT, subject, "kernel").samples(within="vfs_read")
+
+
+@pytest.mark.skipif(PARANOID > 2, reason="plain events are not lent on this kernel")
+@pytest.mark.parametrize("orders", [["hide"], ["leave", "hide"]])
+def test_plain_events_end_when_the_target_hides(service_without_bpf, hider, orders):
+    client = service_without_bpf.connect(ALICE)
+    session = client.start(hider.pid)
+    for order in orders:
+        hider.do(order)
+    client.read_until("no longer sampled")
+    hider.do("burn")
+    assert len(finish(service_without_bpf, client, session).samples()) < 10
+
+
+def test_a_timer_with_a_period_counts_towards_the_rate(root, hider):
+    with Service(root, "[limits]\nsampling_rate = 1000\n") as service:
+        client, params = service.connect(ALICE), {"pids": [hider.pid], "frequency": 500}
+        assert "sampling_rate" in client.refusal(Code.LIMIT, "start", **params,
+                                                 events=["task-clock/period=1990000/"])
+        client.start(**params, events=["task-clock/period=2000000/"])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the bit is Intel's")
+@pytest.mark.parametrize("count_only", [False, True])
+def test_counting_a_whole_core_is_for_administrators(service, hider, count_only):
+    def answer(user, event):
+        with service.connect(user) as client:
+            client.send("start", pids=[hider.pid], events=[event], count_only=count_only)
+            return str(client.receive())
+
+    assert "AnyThread" in answer(ALICE, "r20003c")
+    assert "AnyThread" not in answer(ALICE, "r3c") + answer(ADMIN_BOB, "r20003c")
