@@ -32,20 +32,21 @@ static const char help[] =
 struct import_options {
 	const char *input;
 	const char *output;
-	VECTOR(const char *) words; /* the helper's command line */
+	const char **words; /* the helper's command line */
+	size_t word_count;
 	char *default_cache;
 };
 
 static void import_options_deinit(struct import_options *options)
 {
-	vector_deinit(&options->words);
+	free(options->words);
 	free(options->default_cache);
 }
 
 /* There is room: see parse_options(). */
 static void add_word(struct import_options *options, const char *word)
 {
-	options->words.items[options->words.count++] = word;
+	options->words[options->word_count++] = word;
 }
 
 static int add_place(struct import_options *options, const char *flag, const char *option,
@@ -95,7 +96,8 @@ static int parse_options(int argc, char **argv, struct import_options *options)
 	};
 	const char *home = getenv("HOME");
 
-	if (vector_reserve(&options->words, 2 * (size_t)argc + 8))
+	options->words = calloc(2 * (size_t)argc + 8, sizeof(*options->words));
+	if (!options->words)
 		return EXIT_FAILURE;
 	add_word(options, program_invocation_short_name); /* its messages are ours */
 	if (home && asprintf(&options->default_cache, "%s/.debug", home) > 0) {
@@ -152,7 +154,7 @@ static int start_helper(const struct import_options *options, int input_fd, pid_
 	AUTO_CLOSE int reading = ends[0], writing = ends[1];
 	error = posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO)
 		?: posix_spawn_file_actions_adddup2(&actions, writing, STDOUT_FILENO)
-		?: posix_spawn(ret_pid, path, &actions, NULL, (char **)options->words.items, environ);
+		?: posix_spawn(ret_pid, path, &actions, NULL, (char **)options->words, environ);
 	return error ? log_errno(-error, "cannot start %s", path) : take_fd(&reading);
 }
 

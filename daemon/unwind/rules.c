@@ -37,6 +37,7 @@ struct unwind_rules {
 	struct binary *binary;
 	const struct abi *abi; /* NULL for a machine that we cannot unwind */
 	uint64_t entry;        /* 0 unless the kernel can start a process in this file */
+	bool is_program;       /* not a loader, the vDSO or a library that needs no other */
 	struct frame_table tables[TABLE_COUNT];
 	size_t segment_count;
 	struct code_segment segments[MAX_CODE_SEGMENTS];
@@ -95,8 +96,10 @@ static void read_segments(struct unwind_rules *rules, const struct elf_file *fil
 	}
 
 	/* Linkers give libraries an entry point too, at whatever function comes first. */
-	if ((has_interpreter || !has_libraries) && gelf_getehdr(file->elf, &header))
-		rules->entry = header.e_entry;
+	if ((has_libraries && !has_interpreter) || !gelf_getehdr(file->elf, &header))
+		return;
+	rules->entry = header.e_entry;
+	rules->is_program = has_interpreter || header.e_type == ET_EXEC;
 }
 
 static int load_tables(struct unwind_rules *rules)
@@ -195,7 +198,7 @@ static bool is_entry_code(struct unwind_rules *rules, uint64_t address)
 	if (!rules->entry || address - rules->entry >= MAX_ENTRY_BYTES)
 		return false;
 	if (unwind_rules_find_function(rules, address, &function))
-		return function.address == rules->entry;
+		return rules->is_program && function.address == rules->entry;
 	return code_runs_straight(rules->abi, code_around(rules, address), rules->entry, address);
 }
 

@@ -1,4 +1,4 @@
-/* Runs once through each kind of frame that compilers and C libraries make. It is single-stepped. */
+/* Runs once through each kind of frame that compilers and C libraries make, to be stepped. */
 #include <alloca.h>
 #include <pthread.h>
 #include <signal.h>
@@ -82,7 +82,8 @@ void return_from_signal(void);
 static void catch_signal(void)
 {
 	const unsigned long has_restorer = 0x04000000;
-	const unsigned long action[] = { (unsigned long)on_signal, has_restorer, (unsigned long)return_from_signal, 0 };
+	const unsigned long action[] = { (unsigned long)on_signal, has_restorer,
+					 (unsigned long)return_from_signal, 0 };
 
 	syscall(SYS_rt_sigaction, SIGUSR1, action, NULL, 8);
 }

@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FRAME __attribute__((noinline, noclone))
+#define FRAME __attribute__((noinline))
 #define PAGES 200
 #define WRITES 25
 
@@ -13,7 +13,9 @@
 #define HOT burn
 #endif
 
-static FRAME void HOT(long milliseconds)
+FRAME void HOT(long milliseconds);
+
+void HOT(long milliseconds)
 {
 	struct timespec used;
 
@@ -33,7 +35,8 @@ static FRAME void *second_thread(void *milliseconds)
 static FRAME void touch_pages(void)
 {
 	long size = sysconf(_SC_PAGESIZE);
-	volatile char *pages = mmap(NULL, PAGES * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	volatile char *pages = mmap(NULL, PAGES * size, PROT_READ | PROT_WRITE,
+				    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	for (long i = 0; i < PAGES; i++)
 		pages[i * size] = 1;
