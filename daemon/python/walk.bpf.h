@@ -10,7 +10,10 @@
 #include "daemon/python/shared.h"
 
 #define PYTHON_MAX_THREADS 4096
-#define PYTHON_THREAD_SLOTS 1024
+/* New thread states join the head of the list, so these are tried at every sample. */
+#define PYTHON_NEWEST_THREADS 8
+/* The wait after a search in vain, for each state tried: about a hundred times what it cost. */
+#define PYTHON_RETRY_NS 20000
 #define PYTHON_CODE_SLOTS 8192
 /* From this owner up, a frame only marks an entry to the interpreter, and lies on the C stack. */
 #define PYTHON_FIRST_MARKER_OWNER 3
@@ -32,9 +35,8 @@ struct {
 	__type(value, struct python_process);
 } python_processes SEC(".maps");
 
-/* Caches, in which a collision only costs time. */
+/* A collision only costs time. */
 struct python_caches {
-	__u64 thread_states[PYTHON_THREAD_SLOTS];
 	__u64 sent_codes[PYTHON_CODE_SLOTS];
 };
 
@@ -52,6 +54,7 @@ struct python_stack {
 	__u64 time_ns;
 	__u64 native_id;
 	__u64 thread;
+	__u64 own_thread; /* the last state seen to be this thread's, even without a frame */
 	__u64 cframe;
 	__u64 frame;
 	__u64 copy[20]; /* the head of the object at hand */
@@ -90,6 +93,7 @@ static __always_inline void python_enter_thread(struct python_walk *walk, bool r
 	if (read_word(walk->task, remote, stack->thread + layout->thread_native_id) !=
 	    stack->native_id)
 		return;
+	stack->own_thread = stack->thread;
 	stack->cframe = stack->frame =
 		read_word(walk->task, remote, stack->thread + layout->thread_frame);
 	if (layout->cframe_frame != PYTHON_ABSENT)
@@ -273,14 +277,17 @@ static __always_inline long python_step(struct python_walk *walk, bool remote)
 PYTHON_CALLBACKS(python_try_thread)
 PYTHON_CALLBACKS(python_step)
 
-static __always_inline void python_find_thread(struct python_walk *walk, bool remote, __u32 tid)
+static __always_inline void python_find_thread(struct python_walk *walk, bool remote,
+					       struct member *member)
 {
 	struct python_stack *stack = walk->stack;
 	const struct python_process *process = &stack->process;
-	__u64 *cached = &walk->caches->thread_states[tid % PYTHON_THREAD_SLOTS];
 
-	stack->thread = *cached;
-	python_enter_thread(walk, remote);
+	stack->frame = 0;
+	stack->own_thread = 0;
+	stack->thread = member->python_thread;
+	if (stack->thread)
+		python_enter_thread(walk, remote);
 	if (stack->frame)
 		return;
 
@@ -290,9 +297,16 @@ static __always_inline void python_find_thread(struct python_walk *walk, bool re
 
 	stack->thread =
 		read_word(walk->task, remote, interpreter + process->layout.interpreter_threads);
-	bpf_loop(PYTHON_MAX_THREADS, remote ? python_try_thread_remote : python_try_thread_local,
-		 walk, 0);
-	*cached = stack->thread;
+
+	__u32 limit = stack->time_ns < member->python_retry_ns ? PYTHON_NEWEST_THREADS
+							       : PYTHON_MAX_THREADS;
+	__u64 tried =
+		bpf_loop(limit + unknown_zero,
+			 remote ? python_try_thread_remote : python_try_thread_local, walk, 0);
+
+	member->python_thread = stack->own_thread;
+	if (!stack->frame && tried > PYTHON_NEWEST_THREADS)
+		member->python_retry_ns = stack->time_ns + tried * PYTHON_RETRY_NS;
 }
 
 static __always_inline struct python_stack *python_stack_at(__u32 slot)
@@ -323,15 +337,16 @@ static __always_inline int python_walk_task(struct task_struct *task, bool remot
 				    bpf_map_lookup_elem(&python_caches, &zero) };
 	struct python_stack *stack = walk.stack;
 	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	struct member *member = member_of(task);
 
-	if (!process || !stack || !walk.caches || stack->busy)
+	if (!process || !member || !stack || !walk.caches || stack->busy)
 		return 0;
 	stack->busy = 1;
 	stack->count = 0;
 	stack->process = *process;
 	stack->time_ns = header->time_ns;
 	stack->native_id = upid_at(pid, BPF_CORE_READ(pid, level)).nr;
-	python_find_thread(&walk, remote, header->tid);
+	python_find_thread(&walk, remote, member);
 	if (stack->frame)
 		bpf_loop(PYTHON_MAX_ENTRIES, remote ? python_step_remote : python_step_local, &walk,
 			 0);

@@ -80,6 +80,22 @@ def test_a_hung_interpreter_shows_where_it_waits(root, python):
     assert chain(stream.samples("off-cpu")[-1])[-1] == ("hang", line_of("hang"))
 
 
+def test_an_old_thread_among_many_has_python_frames(root):
+    script = root.directory / "crowd.py"
+    script.write_text("""import sys, threading, time
+def work():
+    end = time.thread_time() + 0.3
+    while time.thread_time() < end: sum(range(2000))
+for _ in range(200):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(flush=True)
+sys.stdin.read(1)
+work()
+""")
+    stream = attach_and_release(root, start_script(root, DEBIAN, script))
+    assert stream.weight(within="work") == pytest.approx(0.3e9, rel=0.25)
+
+
 def test_a_command_has_python_frames_from_its_start(root):
     stream = root.record("run", "--", DEBIAN, SCRIPT)
     assert stream.weight(within="Sorter.größe") == pytest.approx(0.3e9, rel=0.25)

@@ -22,29 +22,30 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
 
-#include "daemon/python/walk.bpf.h"
-
 /* Adding this makes the verifier forget a number, so that paths which differ only in it merge. */
 volatile __u64 unknown_zero;
+
+#include "daemon/python/walk.bpf.h"
 
 /* What a program wants written, besides the task's registers and stacks. */
 struct draft {
 	struct bpf_record header;
 	bool kernel_frames;
 	bool code;
-	__u32 payload_type; /* a section of @payload_bytes from the kernel address @payload */
+	__u8 payload_type; /* a section of @payload_bytes from the kernel address @payload */
 	__u32 payload_bytes;
 	const void *payload;
 	__u64 payload_head; /* replaces its first word */
 };
 
+/* With a draft and a plan, this fills most of the 512 bytes of stack that a chain of calls has. */
 struct writer {
 	struct bpf_dynptr *record;
 	struct task_struct *task;
 	const struct stack_plan *plan;
-	__u64 size;
 	__u64 offset;
-	__u64 next_range;
+	__u32 size;
+	__u32 next_range;
 	struct address_range left; /* to copy, of the present range */
 };
 

@@ -72,6 +72,8 @@ struct member {
 	struct address_range last_mapping; /* that held the stack pointer */
 	__u64 syscall_start_ns;
 	__s64 syscall_number;
+	__u64 python_thread;   /* its thread state when last seen, or 0 */
+	__u64 python_retry_ns; /* until then, the whole list is not searched for it again */
 };
 
 /* The kernel detaches perf events from a process whose exec makes it undumpable. */
@@ -82,5 +84,5 @@ struct detached_process {
 
 _Static_assert(sizeof(struct probe_settings) == 936, "shared with BPF");
 _Static_assert(sizeof(struct probe_state) == 344, "shared with BPF");
-_Static_assert(sizeof(struct member) == 64, "shared with BPF");
+_Static_assert(sizeof(struct member) == 80, "shared with BPF");
 _Static_assert(sizeof(struct detached_process) == 16, "shared with BPF");
