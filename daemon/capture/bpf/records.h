@@ -11,9 +11,11 @@
 
 #define KERNEL_FRAMES_BYTES (127 * 8)
 #define PAGE_BYTES 4096
-/* A view into the ring has a constant size, so a record ends with room for the last one. */
-#define VIEW_BYTES 256
-#define MIDDLE_VIEW_BYTES 1024
+/*
+ * A view into the ring has a constant size, so a record ends with room for the last one. Each
+ * further size of view would double the verifier's work.
+ */
+#define VIEW_BYTES 1024
 #define MAX_PAYLOAD_BYTES 8192
 #define MAX_COPY_STEPS (RANGE_COUNT * MAX_STACK_BYTES / VIEW_BYTES)
 #define WAKEUP_INTERVAL_NS 1000000
@@ -102,10 +104,6 @@ static __always_inline bool copy_piece(struct writer *writer, bool remote)
 		to = bpf_dynptr_data(writer->record, writer->offset, PAGE_BYTES);
 		if (size > PAGE_BYTES)
 			return false;
-	} else if (writer->size - writer->offset >= MIDDLE_VIEW_BYTES) {
-		to = bpf_dynptr_data(writer->record, writer->offset, MIDDLE_VIEW_BYTES);
-		if (size > MIDDLE_VIEW_BYTES)
-			size = MIDDLE_VIEW_BYTES;
 	} else {
 		to = bpf_dynptr_data(writer->record, writer->offset, VIEW_BYTES);
 		if (size > VIEW_BYTES)
