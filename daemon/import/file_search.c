@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/openat2.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -15,6 +17,7 @@
 #include "common/macros.h"
 #include "daemon/symbols/elf_file.h"
 
+#define PERF_MAPS "/tmp/perf-"
 #define SYSTEM_BUILD_IDS "/usr/lib/debug/.build-id/"
 /* The symbols that perf refers to come first, after those of per-CPU data. */
 #define KALLSYMS_HEAD_BYTES (128 * KIB)
@@ -102,6 +105,15 @@ static bool consider_directory(struct choice *choice, const char *directory, con
 	       consider(choice, open_formatted("%s/%s", directory, basename(path)));
 }
 
+/* A rebuilt binary is likely to get the same inode number. */
+static bool is_other_generation(int fd, uint64_t recorded)
+{
+	long generation = 0;
+
+	return recorded && !ioctl(fd, FS_IOC_GETVERSION, &generation) &&
+	       (uint32_t)generation != (uint32_t)recorded;
+}
+
 /* Without a build id, a file of this machine must show in other ways that it is the one that ran.
  */
 static int open_in_place(const struct search_places *places, const struct target_request *request)
@@ -112,6 +124,7 @@ static int open_in_place(const struct search_places *places, const struct target
 	if (fd < 0 || request->build_id[0] || places->sysroot_fd >= 0 || fstat(fd, &status))
 		return fd;
 	if ((!request->inode || request->inode == status.st_ino) &&
+	    !is_other_generation(fd, request->generation) &&
 	    (!places->written_realtime_ns ||
 	     timespec_ns(status.st_mtim) <= places->written_realtime_ns))
 		return fd;
@@ -183,6 +196,10 @@ static int open_for_pipeline(struct target *target, const struct target_request 
 		return strcmp(request->path, VDSO_PATH) == 0 ? find_vdso(search, request)
 							     : find_binary(search->places, request);
 	case OPENER_TARGET_FILE:
+		/* A perf map has no build id, and another machine's pids mean nothing here. */
+		if (!search->is_running_release && search->places->sysroot_fd < 0 &&
+		    !strncmp(request->path, PERF_MAPS, strlen(PERF_MAPS)))
+			return -ENOENT;
 		return open_regular(search->places->sysroot_fd, request->path);
 	case OPENER_HOST_FILE:
 		return find_host_file(search->places, request->path);

@@ -1,6 +1,7 @@
 #include "daemon/pipeline/code_file.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <xxhash.h>
 
 #include "common/clock.h"
@@ -92,6 +93,7 @@ static struct code_file *code_file_create(struct code_files *files,
 		.pid = mapping->pid,
 		.root = root,
 	};
+	memcpy(file->recorded_build_id, mapping->build_id, sizeof(mapping->build_id));
 	return take_ptr(file);
 }
 
@@ -107,7 +109,10 @@ static uint64_t mapping_key(const struct raw_mapping *mapping)
 {
 	/* A 32-bit process has another vDSO. */
 	bool low_vdso = !strcmp(mapping->path, VDSO_PATH) && mapping->end <= UINT32_MAX;
-	const uint64_t words[] = { mapping->device, mapping->inode, low_vdso,
+	const uint64_t words[] = { mapping->device,
+				   mapping->inode,
+				   mapping->generation,
+				   low_vdso,
 				   XXH3_64bits(mapping->build_id, strlen(mapping->build_id)),
 				   XXH3_64bits(mapping->path, strlen(mapping->path)) };
 
@@ -156,14 +161,14 @@ static bool is_same_file(const struct code_files *files, const struct code_file 
 	       !fstat(file->fd, &status) && identity_key(&status) == identity_key(&file->identity);
 }
 
-struct code_file *code_files_open(struct code_files *files, const struct raw_mapping *mapping,
-				  uint64_t mapped_realtime_ns, uint32_t *root)
+static struct code_file *find_or_open(struct code_files *files, const struct raw_mapping *mapping,
+				      uint64_t mapped_realtime_ns, uint32_t *root)
 {
 	uint64_t key = mapping_key(mapping);
 	struct code_file *file = map_get_pointer(&files->by_mapping, key);
 
 	if (file && is_same_file(files, file, mapping))
-		return code_file_hold(file);
+		return file;
 
 	const struct target_request request = {
 		.what = OPENER_MAPPED_FILE,
@@ -172,6 +177,7 @@ struct code_file *code_files_open(struct code_files *files, const struct raw_map
 		.start = mapping->start,
 		.end = mapping->end,
 		.inode = mapping->inode,
+		.generation = mapping->generation,
 		.mapped_realtime_ns = mapped_realtime_ns,
 		.path = mapping->path,
 		.build_id = mapping->build_id,
@@ -184,8 +190,28 @@ struct code_file *code_files_open(struct code_files *files, const struct raw_map
 		file = code_file_create(files, mapping, fd, *root);
 	if (file && fd == -ETIMEDOUT)
 		file->retry_ns = clock_now_ns() + HUNG_PATH_RETRY_NS;
-	return !file || map_set_pointer(&files->by_mapping, key, file) ? NULL
-								       : code_file_hold(file);
+	return !file || map_set_pointer(&files->by_mapping, key, file) ? NULL : file;
+}
+
+/* As by cp, which keeps the inode. A runtime's own files are written all the time. */
+static bool was_overwritten(const struct code_file *file, uint64_t mapped_realtime_ns)
+{
+	uint64_t written_ns = timespec_ns(file->identity.st_mtim);
+
+	return file->files->target->look_ahead && mapped_realtime_ns &&
+	       written_ns > mapped_realtime_ns && written_ns <= clock_read_ns(CLOCK_REALTIME) &&
+	       strcmp(file->path, VDSO_PATH) != 0 && fnmatch(MEMFD_PATTERN, file->path, 0) &&
+	       fnmatch(JITDUMP_PATTERN, file->path, 0);
+}
+
+struct code_file *code_files_open(struct code_files *files, const struct raw_mapping *mapping,
+				  uint64_t mapped_realtime_ns, uint32_t *root)
+{
+	struct code_file *file = find_or_open(files, mapping, mapped_realtime_ns, root);
+
+	if (file && was_overwritten(file, mapped_realtime_ns))
+		file = code_file_create(files, mapping, -ESTALE, *root);
+	return code_file_hold(file);
 }
 
 struct code_file *code_file_hold(struct code_file *file)

@@ -16,6 +16,9 @@
 #include "daemon/symbols/source_index.h"
 #include "daemon/unwind/rules.h"
 
+#define MEMFD_PATTERN "/memfd:*"
+#define JITDUMP_PATTERN "*/jit-*.dump"
+
 enum code_file_state {
 	CODE_FILE_OPEN,
 	CODE_FILE_INDEXING,
@@ -29,6 +32,8 @@ struct line_batch;
 struct code_file {
 	struct code_files *files;
 	char *path;
+	char recorded_build_id[2 * RAW_BUILD_ID_BYTES +
+			       1]; /* lets "symbolize" name a missing file */
 	int fd;
 	struct stat identity;
 	enum code_file_state state;

@@ -10,8 +10,8 @@ static uint32_t add_mapping(struct catalog *catalog, const struct code_file *fil
 		.kind = strcmp(file->path, VDSO_PATH) != 0 ? PROFD_MAPPING_FILE
 							   : PROFD_MAPPING_VDSO,
 		.path = catalog_add_text(catalog, file->path),
-		.build_id = segment->size ? catalog_add_text(catalog, binary_build_id(file->binary))
-					  : 0,
+		.build_id = catalog_add_text(catalog, segment->size ? binary_build_id(file->binary)
+								    : file->recorded_build_id),
 		.offset = segment->offset,
 		.address = segment->address,
 		.size = segment->size,

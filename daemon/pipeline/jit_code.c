@@ -12,6 +12,8 @@
 #define NAME_DELAY_NS (10 * NS_PER_S)
 /* Enough stacks to judge whether a runtime keeps frame pointers. */
 #define ENOUGH_STACKS 20
+/* The JVM's map is a snapshot. In one from longer before the session, code has changed places. */
+#define MAX_SNAPSHOT_AGE_NS (60 * NS_PER_S)
 
 /* An address that was sampled, while one function held it. */
 struct jit_address {
@@ -29,9 +31,10 @@ struct jit_code {
 	uint32_t pid;
 	uint32_t root;
 	struct proc_status status;
-	uint64_t start_realtime_ns;
+	uint64_t oldest_map_realtime_ns;
 	struct jit_symbols *symbols;
 	bool from_dump;
+	uint64_t writing_since_ns;
 	uint64_t read_at_ns; /* on the source's clock, as are all times here */
 
 	uint64_t epoch;
@@ -42,7 +45,16 @@ struct jit_code {
 	uint64_t broken_stacks;
 };
 
-struct jit_code *jit_code_create(struct code_files *files, uint32_t pid, uint32_t root)
+static bool maps_file(const struct address_space *space, const char *pattern)
+{
+	vector_for_each(region, &space->regions)
+		if (region->file && !fnmatch(pattern, region->file->path, 0))
+			return true;
+	return false;
+}
+
+struct jit_code *jit_code_create(struct code_files *files, const struct address_space *space,
+				 uint32_t pid, uint32_t root)
 {
 	struct jit_code *jit = malloc(sizeof(*jit));
 
@@ -54,7 +66,12 @@ struct jit_code *jit_code_create(struct code_files *files, uint32_t pid, uint32_
 				  .root = root,
 				  .status = { .own_pid = pid, .uid = UINT32_MAX } };
 	proc_read_status(jit->target, pid, pid, &jit->status);
-	proc_read_start_time(jit->target, pid, &jit->start_realtime_ns);
+	proc_read_start_time(jit->target, pid, &jit->oldest_map_realtime_ns);
+	if (jit->target->look_ahead && maps_file(space, "*/libjvm.so"))
+		jit->oldest_map_realtime_ns =
+			MAX(jit->oldest_map_realtime_ns, clock_read_ns(CLOCK_REALTIME) -
+								 jit->publisher->now_ns -
+								 MAX_SNAPSHOT_AGE_NS);
 	return jit;
 }
 
@@ -92,7 +109,7 @@ static bool is_own_map(const struct jit_code *jit, int fd)
 		return false;
 	return (jit->status.uid == UINT32_MAX || status.st_uid == jit->status.uid ||
 		!status.st_uid) &&
-	       timespec_ns(status.st_mtim) + 20 * NS_PER_MS >= jit->start_realtime_ns;
+	       timespec_ns(status.st_mtim) + 20 * NS_PER_MS >= jit->oldest_map_realtime_ns;
 }
 
 static void open_perf_map(struct jit_code *jit)
@@ -193,17 +210,24 @@ static void read_names(struct jit_code *jit)
 	jit->read_at_ns = jit->target->look_ahead ? clock_now_ns() : UINT64_MAX;
 	if (!jit->symbols)
 		open_perf_map(jit);
-	if (!jit->symbols ||
-	    jit_symbols_refresh(jit->symbols, jit->target->look_ahead ? jit->read_at_ns : 0) <= 0)
+	if (!jit->symbols)
 		return;
 
+	bool grew = jit_symbols_refresh(jit->symbols,
+					jit->target->look_ahead ? jit->read_at_ns : 0) > 0;
 	uint64_t horizon_ns = present_ns(jit) - MIN(present_ns(jit), NAME_DELAY_NS);
 
-	for (size_t i = 0; jit->waiting && i < jit->addresses.count; i++)
+	for (size_t i = 0; grew && jit->waiting && i < jit->addresses.count; i++)
 		if (jit->addresses.items[i].waiting)
 			name_late(jit, &jit->addresses.items[i]);
-	settle_older_than(jit, horizon_ns);
-	jit_symbols_forget(jit->symbols, horizon_ns);
+	/* A snapshot may be half written, so give up on a name only well after writing began. */
+	if (grew && !jit->writing_since_ns)
+		jit->writing_since_ns = present_ns(jit);
+	if (!jit->writing_since_ns || jit->writing_since_ns > horizon_ns)
+		return;
+	settle_older_than(jit, jit->writing_since_ns - MIN(jit->writing_since_ns, NAME_DELAY_NS));
+	jit_symbols_forget(jit->symbols, horizon_ns - MIN(horizon_ns, NAME_DELAY_NS));
+	jit->writing_since_ns = 0;
 }
 
 static uint32_t add_address(struct jit_code *jit, uint64_t address,
@@ -259,14 +283,6 @@ void jit_code_count_stack(struct jit_code *jit, bool whole)
 {
 	jit->stacks++;
 	jit->broken_stacks += !whole;
-}
-
-static bool maps_file(const struct address_space *space, const char *pattern)
-{
-	vector_for_each(region, &space->regions)
-		if (region->file && !fnmatch(pattern, region->file->path, 0))
-			return true;
-	return false;
 }
 
 static void give_hints(struct jit_code *jit, const struct address_space *space, bool last_chance)

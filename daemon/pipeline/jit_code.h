@@ -10,7 +10,8 @@
 struct jit_code;
 
 /* NULL without memory. */
-struct jit_code *jit_code_create(struct code_files *files, uint32_t pid, uint32_t root);
+struct jit_code *jit_code_create(struct code_files *files, const struct address_space *space,
+				 uint32_t pid, uint32_t root);
 void jit_code_destroy(struct jit_code *jit);
 
 /* Borrows @fd. */

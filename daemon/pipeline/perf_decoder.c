@@ -258,7 +258,7 @@ static void read_mapping(struct cursor *body, const struct perf_event_header *he
 
 			mapping->device = makedev(major, cursor_u32(body));
 			mapping->inode = cursor_u64(body);
-			cursor_u64(body);
+			mapping->generation = cursor_u64(body);
 		}
 		executable = cursor_u32(body) & PROT_EXEC;
 		cursor_u32(body);

@@ -84,7 +84,7 @@ static int map_file(struct processes *processes, struct process *process,
 				      mapping->offset, file);
 
 	/* A runtime maps its jitdump file just so that profilers notice it. */
-	if (!error && file && file->fd >= 0 && !fnmatch("*/jit-*.dump", file->path, 0)) {
+	if (!error && file && file->fd >= 0 && !fnmatch(JITDUMP_PATTERN, file->path, 0)) {
 		struct jit_code *jit = processes_jit(processes, process);
 
 		error = jit ? jit_code_use_dump(jit, file->fd) : -ENOMEM;

@@ -368,7 +368,7 @@ int processes_rename(struct processes *processes, const struct raw_task *task)
 struct jit_code *processes_jit(struct processes *processes, struct process *process)
 {
 	if (!process->jit)
-		process->jit = jit_code_create(processes->files, process->pid,
+		process->jit = jit_code_create(processes->files, &process->space, process->pid,
 					       (uint32_t)map_get(&processes->roots, process->pid));
 	return process->jit;
 }

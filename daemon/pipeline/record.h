@@ -58,6 +58,7 @@ struct raw_mapping {
 	uint64_t offset;
 	uint64_t device;
 	uint64_t inode;
+	uint64_t generation; /* of the inode; 0 if unknown */
 	const char *path;
 	char build_id[2 * RAW_BUILD_ID_BYTES + 1]; /* in hex; only in imported files */
 };

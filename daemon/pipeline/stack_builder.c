@@ -1,5 +1,7 @@
 #include "daemon/pipeline/stack_builder.h"
 
+#include <fnmatch.h>
+
 #include "daemon/pipeline/file_code.h"
 #include "daemon/pipeline/process_maps.h"
 
@@ -88,7 +90,8 @@ static uint32_t locate_stray(struct stack_builder *builder, uint64_t address)
 /* Some runtimes keep their generated code in a memfd. */
 static bool is_generated(const struct code_file *file)
 {
-	return !file || (file->state == CODE_FILE_NOT_ELF && !strncmp(file->path, "/memfd:", 7));
+	return !file ||
+	       (file->state == CODE_FILE_NOT_ELF && !fnmatch(MEMFD_PATTERN, file->path, 0));
 }
 
 static uint32_t locate(struct stack_builder *builder, const struct unwound_frame *frame)

@@ -16,6 +16,7 @@ struct target_request {
 	uint64_t start;
 	uint64_t end;
 	uint64_t inode;
+	uint64_t generation;
 	uint64_t mapped_realtime_ns;
 	const char *path;
 	const char *build_id; /* "" or NULL unless the record named one */

@@ -1,6 +1,7 @@
 """Threads, descendants, execs and mappings are followed, and nothing is given to the wrong code."""
 
 import collections
+import contextlib
 import json
 import os
 import shutil
@@ -104,6 +105,16 @@ def children_of(pid):
             for child in path.read_text().split()]
 
 
+@contextlib.contextmanager
+def worker_stopped(profctl):
+    broker, = children_of(profctl.pid)
+    worker, = (pid for pid in children_of(broker)
+               if Path(f"/proc/{pid}/comm").read_text() == "profd-worker\n")
+    os.kill(worker, signal.SIGSTOP)
+    yield
+    os.kill(worker, signal.SIGCONT)
+
+
 def cpu_ticks(pid):
     return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))
 
@@ -112,14 +123,9 @@ def test_samples_that_overflow_the_ring_are_counted(anyone):
     """The worker is stopped for a while, so that the kernel has nowhere to write."""
     target = anyone.start(anyone.workload("lifecycle.c"), "execed", 60_000_000)
     profctl, head = start_stream(anyone, target.pid, "-F", 10000)
-    broker, = children_of(profctl.pid)
-    worker, = (pid for pid in children_of(broker)
-               if Path(f"/proc/{pid}/comm").read_text() == "profd-worker\n")
-
-    os.kill(worker, signal.SIGSTOP)
-    start = cpu_ticks(target.pid)
-    wait_until(lambda: cpu_ticks(target.pid) > start + 200)
-    os.kill(worker, signal.SIGCONT)
+    with worker_stopped(profctl):
+        start = cpu_ticks(target.pid)
+        wait_until(lambda: cpu_ticks(target.pid) > start + 200)
     target.kill()
     stream = Stream(head + profctl.stdout.read())
 
@@ -128,3 +134,20 @@ def test_samples_that_overflow_the_ring_are_counted(anyone):
     assert sum(lost["count"] for lost in stream.of_type("Lost")
                if lost["cause"] == "ring-full") == end["lost_samples"]
     assert end["samples"] + end["lost_samples"] == pytest.approx(end["cpu_time_ns"] / 1e5, rel=0.1)
+
+
+def test_a_program_overwritten_after_it_ran_never_gets_the_new_names(root):
+    """The worker is stopped, so that it first sees the file when that holds the other program."""
+    install_twins(root)
+    script = "read go; cp red twin; ./twin execed 50000; cp blue twin; echo done; read go"
+    shell = root.start("sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    profctl, head = start_stream(root, shell.pid)
+    with worker_stopped(profctl):
+        shell.stdin.write(b"\n")
+        shell.stdout.readline()
+    shell.stdin.close()
+    stream = Stream(head + profctl.stdout.read())
+
+    assert len([sample for sample in stream.samples() if sample.thread == "twin"]) > 20
+    assert not stream.samples(within="in_blue")
+    assert any("not the file that ran" in error["message"] for error in stream.of_type("Error"))
