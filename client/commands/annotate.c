@@ -4,9 +4,8 @@
 #include <sys/stat.h>
 
 #include "client/commands/commands.h"
-#include "client/commands/usage.h"
+#include "client/commands/reader.h"
 #include "client/profile/names.h"
-#include "client/profile/options.h"
 #include "client/profile/output.h"
 #include "client/profile/print.h"
 #include "client/profile/source_file.h"
@@ -32,9 +31,7 @@ static const char help[] =
 static const struct option long_options[] = {
 	{ "source-map", required_argument, NULL, 'm' },
 	{ "context", required_argument, NULL, 'c' },
-	{ "help", no_argument, NULL, 'h' },
-	SELECTION_OPTIONS,
-	{ 0 },
+	READER_OPTIONS,
 };
 
 struct request {
@@ -43,7 +40,6 @@ struct request {
 	struct selection_options selection;
 	VECTOR(const char *) source_maps;
 	uint64_t context;
-	bool help;
 };
 
 static void request_deinit(struct request *request)
@@ -52,39 +48,27 @@ static void request_deinit(struct request *request)
 	vector_deinit(&request->source_maps);
 }
 
-static int parse_option(struct request *request, int option, const char *value)
+static int parse_option(void *context, int option, const char *value)
 {
-	switch (option) {
-	case 'm':
-		if (!strchr(value, '='))
-			return usage_error("annotate", "--source-map takes OLD=NEW, not '%s'",
-					   value);
+	struct request *request = context;
+
+	if (option == 'm' && !strchr(value, '='))
+		return usage_error("annotate", "--source-map takes OLD=NEW, not '%s'", value);
+	if (option == 'm')
 		return vector_push(&request->source_maps, value) ? EXIT_FAILURE : 0;
-	case 'c':
-		if (parse_unsigned(value, 0, INT32_MAX, &request->context))
-			return usage_error("annotate",
-					   "--context takes a number of lines, not '%s'", value);
-		return 0;
-	case 'h':
-		request->help = true;
-		return 0;
-	default:
-		return selection_options_parse(&request->selection, option, value) > 0 ? 0
-										       : EXIT_USAGE;
-	}
+	if (parse_unsigned(value, 0, INT32_MAX, &request->context))
+		return usage_error("annotate", "--context takes a number of lines, not '%s'",
+				   value);
+	return 0;
 }
 
 static int parse_arguments(struct request *request, int argc, char **argv)
 {
-	for (int option;
-	     (option = usage_next_option(argc, argv, ":h", long_options, NULL)) != -1;) {
-		int status = parse_option(request, option, optarg);
+	static const struct reader_syntax syntax = { help, ":h", long_options, parse_option };
+	int status = reader_parse(&syntax, argc, argv, &request->selection, request);
 
-		if (status)
-			return status;
-	}
-	if (request->help)
-		return 0;
+	if (status)
+		return status;
 	if (argc == optind || argc - optind > 2 ||
 	    (argc - optind == 1 && !fnmatch("*.profd", argv[optind], 0)))
 		return usage_error("annotate", "name one function; 'profctl report' lists them");
@@ -347,10 +331,6 @@ int command_annotate(int argc, char **argv)
 
 	if (status)
 		return status;
-	if (request.help) {
-		printf("%s%s", help, selection_help);
-		return EXIT_SUCCESS;
-	}
 	if (profile_load(request.path, NULL, &profile) ||
 	    selection_options_resolve(&request.selection, profile, &query.selection) ||
 	    filter_check(profile, &(struct filter){ DIMENSION_FUNCTION, request.function,

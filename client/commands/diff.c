@@ -6,11 +6,10 @@
 #include <signal.h>
 
 #include "client/commands/commands.h"
-#include "client/commands/usage.h"
+#include "client/commands/reader.h"
 #include "client/profile/grid.h"
 #include "client/profile/json_report.h"
 #include "client/profile/names.h"
-#include "client/profile/options.h"
 #include "client/views/html.h"
 #include "common/log.h"
 
@@ -37,9 +36,7 @@ static const struct option long_options[] = {
 	{ "format", required_argument, NULL, 'f' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "output", required_argument, NULL, 'o' },
-	{ "help", no_argument, NULL, 'h' },
-	SELECTION_OPTIONS,
-	{ 0 },
+	READER_OPTIONS,
 };
 
 struct comparison {
@@ -50,7 +47,6 @@ struct comparison {
 	double threshold;
 	double fail_above; /* negative if there is no limit */
 	bool by_total;
-	bool help;
 
 	struct recording_file files[DIFF_SIDES];
 	struct profile *profiles[DIFF_SIDES];
@@ -67,8 +63,10 @@ static void comparison_deinit(struct comparison *comparison)
 	selection_options_deinit(&comparison->selection);
 }
 
-static int parse_option(struct comparison *comparison, int option, const char *value)
+static int parse_option(void *context, int option, const char *value)
 {
+	struct comparison *comparison = context;
+
 	switch (option) {
 	case 's':
 		return parse_sort_option(value, &comparison->by_total);
@@ -82,25 +80,18 @@ static int parse_option(struct comparison *comparison, int option, const char *v
 		if (!fnmatch("@(text|json|html)", comparison->format, FNM_EXTMATCH))
 			return 0;
 		return usage_error("diff", "--format takes text, json or html, not '%s'", value);
-	case 'o':
+	default:
 		comparison->output = value;
 		return 0;
-	case 'h':
-		comparison->help = true;
-		return 0;
-	default:
-		return selection_options_parse(&comparison->selection, option, value) <= 0;
 	}
 }
 
 static int parse_arguments(struct comparison *comparison, int argc, char **argv)
 {
-	for (int option;
-	     (option = usage_next_option(argc, argv, ":ho:", long_options, NULL)) != -1;)
-		if (parse_option(comparison, option, optarg))
-			return EXIT_USAGE;
-	if (comparison->help)
-		return 0;
+	static const struct reader_syntax syntax = { help, ":ho:", long_options, parse_option };
+
+	if (reader_parse(&syntax, argc, argv, &comparison->selection, comparison))
+		return EXIT_USAGE;
 	if (argc == optind || argc - optind > DIFF_SIDES)
 		return usage_error("diff", "name the two recordings to compare, the earlier first");
 	if (!comparison->format)
@@ -334,10 +325,6 @@ int command_diff(int argc, char **argv)
 
 	if (status)
 		return status;
-	if (comparison.help) {
-		printf("%s%s", help, selection_help);
-		return EXIT_SUCCESS;
-	}
 	if (compare(&comparison) ||
 	    output_open(comparison.output, comparison.files, DIFF_SIDES, &output))
 		return EXIT_FAILURE;

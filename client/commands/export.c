@@ -2,9 +2,8 @@
 #include <fnmatch.h>
 
 #include "client/commands/commands.h"
-#include "client/commands/usage.h"
+#include "client/commands/reader.h"
 #include "client/exports/exports.h"
-#include "client/profile/options.h"
 #include "client/profile/output.h"
 #include "client/views/html.h"
 #include "common/log.h"
@@ -30,9 +29,7 @@ static const char help[] =
 static const struct option long_options[] = {
 	{ "format", required_argument, NULL, 'f' },
 	{ "output", required_argument, NULL, 'o' },
-	{ "help", no_argument, NULL, 'h' },
-	SELECTION_OPTIONS,
-	{ 0 },
+	READER_OPTIONS,
 };
 
 struct format {
@@ -62,7 +59,6 @@ struct request {
 	const char *output;
 	struct format format;
 	struct selection_options selection;
-	bool help;
 };
 
 static void request_deinit(struct request *request)
@@ -93,31 +89,30 @@ static int choose_format(struct request *request, const char *name)
 	return 0;
 }
 
+static int parse_option(void *context, int option, const char *value)
+{
+	struct request *request = context;
+
+	if (option == 'f')
+		request->format.name = value;
+	else
+		request->output = strcmp(value, "-") ? value : NULL;
+	return 0;
+}
+
 static int parse_arguments(struct request *request, int argc, char **argv)
 {
-	const char *format = NULL;
+	static const struct reader_syntax syntax = { help, ":ho:", long_options, parse_option };
+	int status = reader_parse(&syntax, argc, argv, &request->selection, request);
 
-	for (int option;
-	     (option = usage_next_option(argc, argv, ":ho:", long_options, NULL)) != -1;) {
-		if (option == 'f')
-			format = optarg;
-		else if (option == 'o')
-			request->output = strcmp(optarg, "-") ? optarg : NULL;
-		else if (option == 'h')
-			request->help = true;
-		else if (selection_options_parse(&request->selection, option, optarg) <= 0)
-			return EXIT_USAGE;
-	}
-	if (request->help)
-		return 0;
+	if (status)
+		return status;
 	if (argc - optind > 1)
 		return usage_error("export",
 				   "export reads one recording; to write '%s', put -o before it",
 				   argv[optind + 1]);
 	request->path = argv[optind];
-
-	int status = choose_format(request, format);
-
+	status = choose_format(request, request->format.name);
 	if (!status && request->format.binary && !request->output && isatty(STDOUT_FILENO))
 		return usage_error("export", "%s is not text; name a file with -o, or use a pipe",
 				   request->format.name);
@@ -185,9 +180,5 @@ int command_export(int argc, char **argv)
 
 	if (status)
 		return status;
-	if (request.help) {
-		printf("%s%s", help, selection_help);
-		return EXIT_SUCCESS;
-	}
 	return recording_file_open(request.path, &file) ? EXIT_FAILURE : export(&request, &file);
 }

@@ -2,10 +2,9 @@
 #include <time.h>
 
 #include "client/commands/commands.h"
-#include "client/commands/usage.h"
+#include "client/commands/reader.h"
 #include "client/profile/json_report.h"
 #include "client/profile/names.h"
-#include "client/profile/options.h"
 #include "client/profile/output.h"
 #include "client/profile/print.h"
 #include "common/clock.h"
@@ -52,9 +51,7 @@ static const struct option long_options[] = {
 	{ "callees", required_argument, NULL, OPTION_CALLEES },
 	{ "depth", required_argument, NULL, OPTION_DEPTH },
 	{ "json", no_argument, NULL, OPTION_JSON },
-	{ "help", no_argument, NULL, 'h' },
-	SELECTION_OPTIONS,
-	{ 0 },
+	READER_OPTIONS,
 };
 
 /* Each of these that is asked for gets its own section. */
@@ -69,7 +66,6 @@ struct request {
 	struct query query;
 	VECTOR(struct tree) trees;
 	bool json;
-	bool help;
 };
 
 static void request_deinit(struct request *request)
@@ -118,8 +114,9 @@ static int add_tree(struct request *request, enum query_shape shape, const char 
 	return vector_push(&request->trees, (struct tree){ shape, function }) ? EXIT_FAILURE : 0;
 }
 
-static int parse_option(struct request *request, int option, const char *value)
+static int parse_option(void *context, int option, const char *value)
 {
+	struct request *request = context;
 	struct query *query = &request->query;
 	uint64_t depth;
 
@@ -145,15 +142,9 @@ static int parse_option(struct request *request, int option, const char *value)
 					   value);
 		query->max_depth = (uint32_t)depth;
 		return 0;
-	case OPTION_JSON:
+	default:
 		request->json = true;
 		return 0;
-	case 'h':
-		request->help = true;
-		return 0;
-	default:
-		return selection_options_parse(&request->selection, option, value) > 0 ? 0
-										       : EXIT_USAGE;
 	}
 }
 
@@ -175,14 +166,11 @@ static int check_trees(const struct request *request)
 
 static int parse_arguments(struct request *request, int argc, char **argv)
 {
-	request->query.threshold = -1;
-	for (int option;
-	     (option = usage_next_option(argc, argv, ":h", long_options, NULL)) != -1;) {
-		int status = parse_option(request, option, optarg);
+	static const struct reader_syntax syntax = { help, ":h", long_options, parse_option };
+	int status = reader_parse(&syntax, argc, argv, &request->selection, request);
 
-		if (status)
-			return status;
-	}
+	if (status)
+		return status;
 	if (request->query.threshold < 0)
 		request->query.threshold = request->json ? 0 : DEFAULT_THRESHOLD;
 	if (argc - optind > 1)
@@ -255,7 +243,7 @@ static int print_text(FILE *out, const struct profile *profile, const query_vect
 
 int command_report(int argc, char **argv)
 {
-	AUTO(request_deinit) struct request request = { 0 };
+	AUTO(request_deinit) struct request request = { .query.threshold = -1 };
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
 	AUTO(vector_guard) query_vector queries = { 0 };
 	struct output output;
@@ -263,10 +251,6 @@ int command_report(int argc, char **argv)
 
 	if (status)
 		return status;
-	if (request.help) {
-		printf("%s%s", help, selection_help);
-		return EXIT_SUCCESS;
-	}
 	if (profile_load(request.path, NULL, &profile) || plan(&request, profile, &queries) ||
 	    output_open(NULL, NULL, 0, &output))
 		return EXIT_FAILURE;

@@ -2,9 +2,8 @@
 #include <poll.h>
 
 #include "client/commands/commands.h"
-#include "client/commands/usage.h"
+#include "client/commands/reader.h"
 #include "client/profile/load.h"
-#include "client/profile/options.h"
 #include "client/views/live.h"
 #include "common/log.h"
 
@@ -32,23 +31,14 @@ static int browse(struct profile *profile, const struct selection *selection)
 
 int command_top(int argc, char **argv)
 {
-	static const struct option longs[] = {
-		{ "help", no_argument, NULL, 'h' },
-		SELECTION_OPTIONS,
-		{ 0 },
-	};
+	static const struct option longs[] = { READER_OPTIONS };
+	static const struct reader_syntax syntax = { help, ":h", longs };
 	AUTO(selection_options_deinit) struct selection_options options = { 0 };
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
 	struct selection selection;
 
-	for (int option; (option = usage_next_option(argc, argv, ":h", longs, NULL)) != -1;) {
-		if (option == 'h') {
-			printf("%s%s", help, selection_help);
-			return EXIT_SUCCESS;
-		}
-		if (selection_options_parse(&options, option, optarg) <= 0)
-			return EXIT_USAGE;
-	}
+	if (reader_parse(&syntax, argc, argv, &options, NULL))
+		return EXIT_USAGE;
 	if (argc - optind > 1)
 		return usage_error(argv[0], "give one recording, not %d", argc - optind);
 	if (!live_view_available()) {
