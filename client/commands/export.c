@@ -1,5 +1,6 @@
 /* profctl export: a recording in another tool's format. */
 #include <fnmatch.h>
+#include <sys/stat.h>
 
 #include "client/commands/commands.h"
 #include "client/commands/reader.h"
@@ -7,8 +8,6 @@
 #include "client/profile/output.h"
 #include "client/views/html.h"
 #include "common/log.h"
-
-#define LONG_EXPORT_SAMPLES 250000
 
 static const char help[] =
 	"Usage: profctl export [FILE] --format FORMAT [-o FILE] [OPTION...]\n"
@@ -43,7 +42,7 @@ struct format {
 
 static int export_html(const struct export_source *source, FILE *out)
 {
-	return html_write_report(source->profile, &source->selection, out);
+	return html_write_report(source->profile, &source->selection, source->progress, out);
 }
 
 static const struct format formats[] = {
@@ -127,20 +126,31 @@ static void warn_if_cut_short(const struct recording_file *file, const struct su
 			    file->path);
 }
 
-static int write_profile(const struct request *request, const struct export_source *source,
-			 FILE *out)
+/* A pipe may lead to a pager, whose screen a progress line would spoil. */
+static bool goes_to_a_file(const struct request *request)
 {
-	bool announced = request->output && isatty(STDERR_FILENO) &&
-			 source->profile->samples.count >= LONG_EXPORT_SAMPLES;
+	struct stat status;
 
-	if (announced)
-		fprintf(stderr, "Writing %s...", request->format.name);
+	return request->output || (!fstat(STDOUT_FILENO, &status) && S_ISREG(status.st_mode));
+}
 
-	int r = request->format.write(source, out);
+static int write_output(const struct request *request, const struct recording_file *file,
+			struct export_source *source)
+{
+	const struct format *format = &request->format;
+	struct progress progress =
+		goes_to_a_file(request) ? progress_begin("Exporting") : (struct progress){ 0 };
+	struct output output;
 
-	if (announced)
-		fputs("\r\033[K", stderr);
-	return r;
+	if (output_open(request->output, file, 1, &output))
+		return EXIT_FAILURE;
+	source->progress = &progress;
+
+	int r = format->write ? format->write(source, output.file)
+			      : export_events(file, format->encoding, source, output.file);
+
+	progress_clear(take_ptr(source->progress));
+	return output_finish(&output, r);
 }
 
 static int export(const struct request *request, const struct recording_file *file)
@@ -148,7 +158,6 @@ static int export(const struct request *request, const struct recording_file *fi
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
 	const struct format *format = &request->format;
 	struct export_source source = { .all_events = !request->selection.event };
-	struct output output;
 
 	if (format->write || selection_options_given(&request->selection)) {
 		if (recording_file_load(file,
@@ -164,12 +173,7 @@ static int export(const struct request *request, const struct recording_file *fi
 		source.profile = profile;
 		warn_if_cut_short(file, &profile->summary);
 	}
-	if (output_open(request->output, file, 1, &output))
-		return EXIT_FAILURE;
-	if (format->write)
-		return output_finish(&output, write_profile(request, &source, output.file));
-	return output_finish(&output, export_events(file, format->encoding,
-						    profile ? &source : NULL, output.file));
+	return write_output(request, file, &source);
 }
 
 int command_export(int argc, char **argv)

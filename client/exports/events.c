@@ -8,6 +8,7 @@
 #define WRITE_BYTES (64 * KIB)
 
 struct recoding {
+	const struct recording_file *file;
 	const struct export_source *source;
 	struct selector *selector;
 	struct encoder *encoder;
@@ -134,7 +135,8 @@ static int recode(void *context, const struct profd_event *given)
 	struct recoding *recoding = context;
 	struct profd_event event = *given;
 
-	if (recoding->source && !select_event(recoding, &event))
+	progress_step_in_file(recoding->source->progress, recoding->file->fd);
+	if (recoding->selector && !select_event(recoding, &event))
 		return 0;
 
 	int r = encoder_put(recoding->encoder, &event);
@@ -145,10 +147,11 @@ static int recode(void *context, const struct profd_event *given)
 int export_events(const struct recording_file *file, enum encoding encoding,
 		  const struct export_source *source, FILE *out)
 {
-	AUTO(recoding_deinit) struct recoding recoding = { .source = source, .out = out };
+	AUTO(recoding_deinit)
+	struct recoding recoding = { .file = file, .source = source, .out = out };
 	int r = encoder_create(encoding, &recoding.bytes, &recoding.encoder);
 
-	if (!r && source)
+	if (!r && source->profile)
 		r = selector_create(source->profile, &source->selection, &recoding.selector);
 	r = r ?: recording_file_replay(file, recode, &recoding);
 	r = r ?: encoder_finish(recoding.encoder);

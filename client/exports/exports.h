@@ -6,12 +6,14 @@
 
 #include "client/profile/load.h"
 #include "client/profile/selection.h"
+#include "client/progress.h"
 #include "proto/encoder.h"
 
 struct export_source {
 	const struct profile *profile;
 	struct selection selection;
 	bool all_events; /* no event was named: a format that holds several takes them all */
+	struct progress *progress;
 };
 
 int export_folded(const struct export_source *source, FILE *out);
@@ -21,7 +23,7 @@ int export_text(const struct export_source *source, FILE *out);
 int export_pprof(const struct export_source *source, FILE *out);
 int export_firefox(const struct export_source *source, FILE *out);
 
-/* Encodes the events of @file again. @source is NULL, or selects from the profile of that file. */
+/* Encodes the events of @file again. If @source has a profile, it is that file's. */
 int export_events(const struct recording_file *file, enum encoding encoding,
 		  const struct export_source *source, FILE *out);
 

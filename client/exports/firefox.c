@@ -56,6 +56,7 @@ struct entry {
 struct writer {
 	const struct profile *profile;
 	const struct profile_event *event;
+	struct progress *progress;
 	FILE *out;
 	int error;
 	VECTOR(struct entry) entries;
@@ -244,9 +245,12 @@ static void print_thread(struct writer *writer, struct entry *entries, size_t co
 	const struct interner *strings = &writer->rows[STRINGS];
 	FILE *out = writer->out;
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		progress_step(writer->progress, &entries[i] - writer->entries.items,
+			      writer->entries.count);
 		entries[i].stack =
 			stack_row(writer, profile->samples.items[entries[i].sample].stack);
+	}
 	print_string(writer, "\n{\"name\":", thread->name);
 	print_string(writer, ",\"processName\":", process->name ?: thread->name);
 	fprintf(out,
@@ -339,6 +343,7 @@ int export_firefox(const struct export_source *source, FILE *out)
 	struct writer writer = {
 		.profile = profile,
 		.event = &profile->events.items[selection_event(&source->selection, profile)],
+		.progress = source->progress,
 		.out = out,
 	};
 

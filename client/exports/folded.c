@@ -157,7 +157,9 @@ int export_folded(const struct export_source *source, FILE *out)
 	int r = folding.name_of_string ? cells_collect(&cells, profile, &source->selection)
 				       : -ENOMEM;
 
-	vector_for_each(cell, &cells.list)
-		r = r ?: add_cell(&folding, cell);
+	for (size_t i = 0; i < cells.list.count && !r; i++) {
+		progress_step(source->progress, i, cells.list.count);
+		r = add_cell(&folding, &cells.list.items[i]);
+	}
 	return r ?: print_lines(&folding, unit_weight(profile, event), out);
 }

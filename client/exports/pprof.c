@@ -334,8 +334,10 @@ int export_pprof(const struct export_source *source, FILE *out)
 	cells.events = writer.events.items;
 	cells.event_count = writer.events.count;
 	check(&writer, cells_collect(&cells, profile, &source->selection));
-	for (size_t i = 0; i < cells.list.count && !writer.error; i++)
+	for (size_t i = 0; i < cells.list.count && !writer.error; i++) {
+		progress_step(source->progress, i, cells.list.count);
 		write_cell(&writer, &cells.list.items[i]);
+	}
 	compress_packed(&writer);
 	if (gzclose(take_ptr(writer.gzip)) != Z_OK)
 		check(&writer, -errno ?: -EIO);

@@ -111,6 +111,8 @@ int export_text(const struct export_source *source, FILE *out)
 	if (!printer.block_of_location || selector_create(profile, &source->selection, &selector))
 		return -ENOMEM;
 	vector_for_each(sample, &profile->samples) {
+		progress_step(source->progress, sample - profile->samples.items,
+			      profile->samples.count);
 		if (sample->event != event || !selector_take(selector, sample, &amount))
 			continue;
 

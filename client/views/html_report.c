@@ -162,14 +162,15 @@ static json_t *describe_report(const struct profile *profile, const struct selec
 	/* clang-format on */
 }
 
-int html_write_report(const struct profile *profile, const struct selection *selection, FILE *out)
+int html_write_report(const struct profile *profile, const struct selection *selection,
+		      struct progress *progress, FILE *out)
 {
 	AUTO(sample_pack_deinit) struct sample_pack pack = { 0 };
 	AUTO_BUFFER struct buffer numbers = { 0 };
 
 	if (!selection_event(selection, profile))
 		return -ENODATA;
-	int error = sample_pack_fill(&pack, profile, selection);
+	int error = sample_pack_fill(&pack, profile, selection, progress);
 
 	if (error)
 		return error;

@@ -141,7 +141,7 @@ static int add_sample(struct packer *packer, const struct profile_sample *sample
 }
 
 int sample_pack_fill(struct sample_pack *pack, const struct profile *profile,
-		     const struct selection *selection)
+		     const struct selection *selection, struct progress *progress)
 {
 	AUTO(packer_deinit) struct packer packer = { .pack = pack, .profile = profile };
 	AUTO(selector_destroy_guard) struct selector *selector = NULL;
@@ -157,6 +157,7 @@ int sample_pack_fill(struct sample_pack *pack, const struct profile *profile,
 	vector_for_each(sample, &profile->samples) {
 		struct amount taken;
 
+		progress_step(progress, sample - profile->samples.items, profile->samples.count);
 		if (selector_take(selector, sample, &taken))
 			error = add_sample(&packer, sample, taken, selection->to_ns);
 		if (error)

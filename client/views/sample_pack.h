@@ -8,6 +8,7 @@
 #pragma once
 
 #include "client/profile/selection.h"
+#include "client/progress.h"
 
 /* The groups of one dimension. */
 struct catalog {
@@ -34,7 +35,7 @@ struct sample_pack {
 
 /* Zero-initialise @pack, and release it even after a failure. */
 int sample_pack_fill(struct sample_pack *pack, const struct profile *profile,
-		     const struct selection *selection);
+		     const struct selection *selection, struct progress *progress);
 void sample_pack_deinit(struct sample_pack *pack);
 
 /* The number of a group that is in @catalog. The binary of every function is in the pack. */

@@ -1,5 +1,5 @@
 /* clang-format off */
-/* Sources: proto/[a-z]*.c client/profile/[a-z]*.c client/exports/[ft]*.c; libraries: -ljansson -lzstd -lm */
+/* Sources: proto/[a-z]*.c client/profile/[a-z]*.c client/exports/[ft]*.c client/progress.c; libraries: -ljansson -lzstd -lm */
 /* clang-format on */
 /* Any stream that the decoder accepts, through the profile, the reports and the exports. */
 #include <assert.h>
@@ -40,7 +40,8 @@ static void view(const struct profile *profile, size_t choice, FILE *out)
 			       choice % 3,
 			       { filter.dimension },
 			       1 };
-	struct export_source source = { profile, query.selection };
+	struct export_source source = { profile, query.selection,
+					.progress = &(struct progress){ 0 } };
 
 	check(profile_print_summary(out, profile) ?: profile_print_top(out, profile, 5));
 	check(sections_plan(profile, &query, SECTIONS_SHARED_COLUMNS, &queries));

@@ -2,9 +2,13 @@
 
 import collections
 import json
+import os
+import pathlib
+import pty
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -144,6 +148,26 @@ def test_a_refused_export_harms_no_file(machine, mixed):
     assert mixed.read_bytes() == before
     assert "cannot write no/x.folded" in machine.profctl("export", mixed, "-o", "no/x.folded",
                                                          status=1).stderr
+
+
+def test_a_long_export_shows_progress_on_a_terminal(machine, mixed):
+    """It is made long by a named pipe that nobody reads at first."""
+    terminals = {}
+    for form in FORMATS:
+        os.mkfifo(machine.directory / form)
+        terminals[form], theirs = pty.openpty()
+        export = machine.start("profctl", "export", mixed, "--format", form, "-o", form,
+                               stderr=theirs)
+        os.close(theirs)
+        wait_until(lambda: "(profctl) S" in pathlib.Path(f"/proc/{export.pid}/stat").read_text())
+    time.sleep(0.6)
+    for form, terminal in terminals.items():
+        assert (machine.directory / form).read_bytes()
+        shown = b""
+        with open(terminal, "rb", buffering=0) as screen, pytest.raises(OSError):
+            while True:
+                shown += screen.read(4096)
+        assert re.fullmatch(rb"(\rExporting: \d+%)+\r\x1b\[K", shown), form
 
 
 def pprof(machine, path, *options):
