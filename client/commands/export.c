@@ -37,6 +37,7 @@ struct format {
 	const char *file_names;                                      /* that imply it */
 	bool binary;
 	bool details;
+	bool one_event;
 	enum encoding encoding;
 };
 
@@ -47,10 +48,10 @@ static int export_html(const struct export_source *source, FILE *out)
 
 static const struct format formats[] = {
 	{ "html", export_html, "*.html" },
-	{ "folded", export_folded, "*.folded" },
+	{ "folded", export_folded, "*.folded", .one_event = true },
 	{ "pprof", export_pprof, "*.@(pprof|pb.gz)", .binary = true },
-	{ "firefox", export_firefox },
-	{ "text", export_text, .details = true },
+	{ "firefox", export_firefox, .one_event = true },
+	{ "text", export_text, .details = true, .one_event = true },
 };
 
 struct request {
@@ -118,12 +119,20 @@ static int parse_arguments(struct request *request, int argc, char **argv)
 	return status;
 }
 
-/* The output has no header to say this in. */
-static void warn_if_cut_short(const struct recording_file *file, const struct summary *summary)
+static void warn_of_other_events(const struct format *format, const struct export_source *source)
 {
-	if (!summary->ended)
-		log_message("%s was cut short, or is still being written; exporting what it holds",
-			    file->path);
+	const struct profile *profile = source->profile;
+	AUTO_BUFFER struct buffer others = { 0 };
+
+	for (uint32_t id = 1; id < profile->events.count; id++)
+		if (id != source->selection.event && profile->events.items[id].sampled.count)
+			buffer_printf(&others, "%s%s", others.size ? ", " : "",
+				      profile_text(profile, profile->events.items[id].name));
+	if (others.size)
+		log_message(
+			"%s holds one event, here %s; --event chooses another: %s", format->name,
+			profile_text(profile, profile->events.items[source->selection.event].name),
+			buffer_string(&others));
 }
 
 /* A pipe may lead to a pager, whose screen a progress line would spoil. */
@@ -140,6 +149,7 @@ static int write_output(const struct request *request, const struct recording_fi
 	const struct format *format = &request->format;
 	struct progress progress =
 		goes_to_a_file(request) ? progress_begin("Exporting") : (struct progress){ 0 };
+	bool ended = source->profile && source->profile->summary.ended;
 	struct output output;
 
 	if (output_open(request->output, file, 1, &output))
@@ -147,9 +157,14 @@ static int write_output(const struct request *request, const struct recording_fi
 	source->progress = &progress;
 
 	int r = format->write ? format->write(source, output.file)
-			      : export_events(file, format->encoding, source, output.file);
+			      : export_events(file, format->encoding, source, output.file, &ended);
 
 	progress_clear(take_ptr(source->progress));
+
+	/* The output has no header to say this in. */
+	if (!r && !ended)
+		log_message("%s was cut short, or is still being written; exported what it holds",
+			    file->path);
 	return output_finish(&output, r);
 }
 
@@ -171,7 +186,8 @@ static int export(const struct request *request, const struct recording_file *fi
 			return EXIT_FAILURE;
 		}
 		source.profile = profile;
-		warn_if_cut_short(file, &profile->summary);
+		if (format->one_event && source.all_events)
+			warn_of_other_events(format, &source);
 	}
 	return write_output(request, file, &source);
 }

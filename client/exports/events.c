@@ -14,6 +14,7 @@ struct recoding {
 	struct encoder *encoder;
 	struct buffer bytes;
 	FILE *out;
+	bool ended;
 	uint64_t samples_seen;
 	struct profd_end totals; /* of the samples that were passed on */
 };
@@ -136,6 +137,7 @@ static int recode(void *context, const struct profd_event *given)
 	struct profd_event event = *given;
 
 	progress_step_in_file(recoding->source->progress, recoding->file->fd);
+	recoding->ended |= event.type == PROFD_EVENT_END;
 	if (recoding->selector && !select_event(recoding, &event))
 		return 0;
 
@@ -145,7 +147,7 @@ static int recode(void *context, const struct profd_event *given)
 }
 
 int export_events(const struct recording_file *file, enum encoding encoding,
-		  const struct export_source *source, FILE *out)
+		  const struct export_source *source, FILE *out, bool *ret_ended)
 {
 	AUTO(recoding_deinit)
 	struct recoding recoding = { .file = file, .source = source, .out = out };
@@ -155,5 +157,6 @@ int export_events(const struct recording_file *file, enum encoding encoding,
 		r = selector_create(source->profile, &source->selection, &recoding.selector);
 	r = r ?: recording_file_replay(file, recode, &recoding);
 	r = r ?: encoder_finish(recoding.encoder);
+	*ret_ended = recoding.ended;
 	return r ?: write_bytes(&recoding);
 }

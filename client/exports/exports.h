@@ -23,9 +23,12 @@ int export_text(const struct export_source *source, FILE *out);
 int export_pprof(const struct export_source *source, FILE *out);
 int export_firefox(const struct export_source *source, FILE *out);
 
-/* Encodes the events of @file again. If @source has a profile, it is that file's. */
+/*
+ * Encodes the events of @file again, and says whether an End was among them. If @source has a
+ * profile, it is that file's.
+ */
 int export_events(const struct recording_file *file, enum encoding encoding,
-		  const struct export_source *source, FILE *out);
+		  const struct export_source *source, FILE *out, bool *ret_ended);
 
 static inline bool export_takes_event(const struct export_source *source, uint32_t event)
 {

@@ -134,6 +134,19 @@ def test_every_format_takes_empty_and_odd_recordings(machine, form):
     assert export(machine, SOURCE / "tests/data/version-1.profd", form).stat().st_size
 
 
+@pytest.mark.parametrize("form", FORMATS)
+def test_an_export_says_what_it_lacks(machine, mixed, form):
+    def said(recording, *options):
+        return machine.profctl("export", recording, "--format", form, "-o", "out", *options).stderr
+
+    assert "cut short" in said(small_recording(machine.directory / "cut.profd", complete=False))
+    assert said(mixed, "--event", "syscalls") == ""
+    if form in ("folded", "text", "firefox"):
+        assert "here cpu-clock; --event chooses another: page-faults, syscalls" in said(mixed)
+    else:
+        assert said(mixed) == ""
+
+
 def test_a_refused_export_harms_no_file(machine, mixed):
     before = mixed.read_bytes()
     assert "being read" in machine.profctl("export", mixed, "--format", "json", "-o", mixed,
@@ -157,7 +170,7 @@ def test_a_long_export_shows_progress_on_a_terminal(machine, mixed):
         os.mkfifo(machine.directory / form)
         terminals[form], theirs = pty.openpty()
         export = machine.start("profctl", "export", mixed, "--format", form, "-o", form,
-                               stderr=theirs)
+                               "--event", "cpu-clock", stderr=theirs)
         os.close(theirs)
         wait_until(lambda: "(profctl) S" in pathlib.Path(f"/proc/{export.pid}/stat").read_text())
     time.sleep(0.6)
