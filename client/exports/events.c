@@ -111,7 +111,8 @@ static bool select_event(struct recoding *recoding, struct profd_event *event)
 	case PROFD_EVENT_PROGRESS:
 		return event->progress.time_ns < to_ns;
 	case PROFD_EVENT_COUNTER:
-		return event->counter.time_ns < to_ns;
+		/* An exact total is of the whole session, and cannot be cut to a selection. */
+		return false;
 	case PROFD_EVENT_LOST:
 		if (event->lost.since_ns >= to_ns ||
 		    event->lost.time_ns < recoding->source->selection.from_ns)

@@ -99,6 +99,12 @@ def test_a_selection_is_exported_as_a_recording_of_its_own(machine, server, opti
     assert times == sorted(times)
 
 
+def test_a_selection_leaves_out_the_exact_totals_of_the_whole(machine):
+    path = SOURCE / "tests/data/version-1.profd"
+    assert '"Counter"' in export(machine, path, "json").read_text()
+    assert '"Counter"' not in export(machine, path, "json", "--thread", "*").read_text()
+
+
 def test_text_is_as_perf_script_prints(machine, mixed):
     assert export(machine, mixed, "text", "--event", "syscalls").read_text().startswith(
         "main  100/100 [000] 0.001000:       1000 syscalls: read = 0\n"
