@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/commands/commands.h"
+#include "common/buffer.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/parse.h"
@@ -21,6 +22,24 @@ int usage_error(const char *command, const char *format, ...)
 	return EXIT_USAGE;
 }
 
+/* getopt_long() takes any unique prefix of a name, and does not say why it refused a word. */
+static void explain_long_option(const char *command, const char *word, const struct option *longs)
+{
+	int length = (int)strcspn(word, "=");
+	AUTO_BUFFER struct buffer fits = { 0 };
+	size_t count = 0;
+
+	for (; longs->name; longs++)
+		if (!strncmp(longs->name, word + 2, (size_t)length - 2))
+			buffer_printf(&fits, "%s--%s", count++ ? " or " : "", longs->name);
+	if (!count)
+		usage_error(command, "%s has no option %.*s", command, length, word);
+	else if (optopt)
+		usage_error(command, "%.*s takes no value", length, word);
+	else
+		usage_error(command, "%.*s could be %s", length, word, buffer_string(&fits));
+}
+
 int usage_next_option(int argc, char **argv, const char *shorts, const struct option *longs,
 		      int *ret_index)
 {
@@ -31,7 +50,7 @@ int usage_next_option(int argc, char **argv, const char *shorts, const struct op
 	if (option == ':')
 		usage_error(argv[0], "%s needs a value", word);
 	else if (option == '?' && optind > before && !strncmp(word, "--", 2))
-		usage_error(argv[0], "%s has no option %s", argv[0], word);
+		explain_long_option(argv[0], word, longs);
 	else if (option == '?')
 		usage_error(argv[0], "%s has no option -%c", argv[0], optopt);
 	return option == ':' ? '?' : option;

@@ -225,6 +225,8 @@ def test_hostile_names_stay_text(machine, group):
     (["--by", "function,thread", "--top-down"], 2, "must come last"),
     (["--threshold", "101%"], 2, "from 0% to 100%"),
     (["--colour"], 2, "no option --colour"),
+    (["--thre", "1"], 2, "--thre could be --threshold or --thread"),
+    (["--json=yes"], 2, "--json takes no value"),
 ])
 def test_bad_options_get_one_message(machine, small, options, status, said):
     result = machine.profctl("report", small, *options, status=status)
