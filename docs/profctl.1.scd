@@ -62,7 +62,8 @@ its samples and losses.
 
 *-o*, *--output* _FILE_
 	Write there; *-* is standard output. The file stays as it was if the
-	session is refused.
+	session is refused. Without *--format*, a name that promises another format,
+	such as _out.html_, is refused: *export* makes those.
 
 *--format* json|compact|qperfstream
 	Stream that encoding instead of a recording, by default to standard output.

@@ -1,7 +1,9 @@
 #include "client/commands/follow.h"
 
+#include <fnmatch.h>
 #include <sys/wait.h>
 
+#include "client/commands/commands.h"
 #include "client/profile/print.h"
 #include "client/session/follower.h"
 #include "client/views/live.h"
@@ -43,6 +45,18 @@ static int open_profile(struct profile **ret)
 	return error ? log_errno(error, "cannot keep a profile") : 0;
 }
 
+/* Better said now than when a browser is given the recording, after the moment has passed. */
+static int check_output_name(const struct request *request)
+{
+	if (!request->output || request->has_format ||
+	    fnmatch("*.@(html|svg|folded|pprof|pb.gz|json)", request->output, FNM_EXTMATCH))
+		return 0;
+	return usage_error(request->command,
+			   "%s would hold a recording, despite its name: use -o FILE.profd, and "
+			   "then 'profctl export' for other formats",
+			   request->output);
+}
+
 int follow_request(struct request *request, const char *method, struct daemon *daemon,
 		   struct held_command *command)
 {
@@ -53,6 +67,8 @@ int follow_request(struct request *request, const char *method, struct daemon *d
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
 	AUTO_SINK struct sink sink = { 0 };
 
+	if (check_output_name(request))
+		return EXIT_USAGE;
 	if (request_set(request, "latency_ms", json_integer(latency_ms)) ||
 	    sink_init(&sink, request_takes_stdout(request) ? "-" : request->output,
 		      request->has_format ? &request->format : NULL) ||

@@ -94,3 +94,10 @@ def test_does_not_wait_for_what_the_command_leaves_behind(machine):
     status = process.wait(60)
     os.killpg(process.pid, signal.SIGKILL)
     assert status == 0 and machine.read("x").end
+
+
+def test_a_recording_is_not_written_under_the_name_of_an_export(machine):
+    page = machine.directory / "report.html"
+    page.write_text("yesterday's")
+    assert "profctl export" in machine.profctl("run", "-o", page, "touch", "ran", status=2).stderr
+    assert page.read_text() == "yesterday's" and not (machine.directory / "ran").exists()
