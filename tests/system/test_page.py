@@ -185,6 +185,33 @@ def test_the_chart_and_the_flame_graph_draw_what_happened(machine, show):
 
 
 @pytest.mark.slow
+def test_interrupts_have_lanes_that_follow_threads_but_not_calls(machine, show):
+    recording = Synthetic()
+    stack = [("main", "/bin/server", 7)]
+    for index in range(1, 1001):
+        recording.sample(index * MS, stack, "a" if index <= 500 else "b")
+        if index <= 300:
+            recording.sample(index * MS, stack, "a", "hardirqs", MS // 10, "eth0")
+        if index > 700:
+            recording.sample(index * MS, stack, "b", "softirqs", MS // 5, "NET_RX")
+    path = recording.save(machine.directory / "irqs.profd")
+    page = show(path)
+
+    def lanes():
+        """Whether each is marked early and late. Neither has anything in the middle."""
+        return [[page.pixel("#timeline", across, down) != page.pixel("#timeline", 0.53, down)
+                 for across in (0.2, 0.9)] for down in (176, 192)]
+
+    assert lanes() == [[True, False], [False, True]]
+    page.choose("events", "hardirqs")
+    page.tick("call", "eth0")
+    assert_agrees(machine, page, path, "hardirqs", [("call", "eth0")])
+    assert lanes() == [[True, False], [False, True]]
+    page.tick("thread", "a (100)")
+    assert lanes() == [[True, False], [False, False]]
+
+
+@pytest.mark.slow
 def test_hostile_names_stay_text(machine, show):
     page = show(hostile_recording(machine.directory / "hostile.profd"))
     assert set(page.table("function")) == {"main", *HOSTILE_NAMES.values()}
