@@ -71,6 +71,15 @@ static int make_pair(int *ret_ours, int *ret_theirs)
 	return 0;
 }
 
+/* As fork(), with a negative errno. The child is reaped when the daemon is disconnected. */
+static pid_t fork_child(struct daemon *daemon)
+{
+	pid_t child = fork();
+
+	daemon->child = MAX(child, 0);
+	return child < 0 ? -errno : child;
+}
+
 static _Noreturn void exec_embedded(const char *path, int first, int second)
 {
 	/* Out of the way first, since either may sit where the other belongs. */
@@ -97,17 +106,12 @@ static int start_embedded(struct daemon *daemon, const char *path)
 {
 	AUTO_CLOSE int stream = -1, control = -1, their_stream = -1, their_control = -1;
 	int error = make_pair(&stream, &their_stream) ?: make_pair(&control, &their_control);
-
-	if (error)
-		return error;
-
-	pid_t child = fork();
+	pid_t child = error ?: fork_child(daemon);
 
 	if (child < 0)
-		return -errno;
+		return child;
 	if (!child)
 		exec_embedded(path, their_stream, their_control);
-	daemon->child = child;
 	close_guard(&their_stream);
 	close_guard(&their_control);
 	return profd_connect_fd(take_fd(&stream), &daemon->connection)
@@ -153,17 +157,12 @@ static int start_ssh(struct daemon *daemon, const struct daemon_address *address
 		json_pack("{ss* sb}", "socket", address->socket, "shared", address->shared);
 	AUTO_CLOSE int ours = -1, theirs = -1;
 	int error = make_pair(&ours, &theirs) ?: send_notification(ours, RELAY_CONNECT, params);
-
-	if (error)
-		return error;
-
-	pid_t child = fork();
+	pid_t child = error ?: fork_child(daemon);
 
 	if (child < 0)
-		return -errno;
+		return child;
 	if (!child)
 		exec_ssh(address->host, theirs);
-	daemon->child = child;
 	close_guard(&theirs);
 	return profd_connect_fd(take_fd(&ours), &daemon->connection);
 }
