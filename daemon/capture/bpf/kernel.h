@@ -18,6 +18,7 @@
 #define TASK_DEAD 0x80
 #define DUMPABLE_MASK 3
 #define DUMPABLE_BY_OWNER 1
+#define FUSE_SUPER_MAGIC 0x65735546
 
 struct kernel_id {
 	__u32 val;
@@ -66,6 +67,18 @@ enum task_dumpable {
 
 struct task_exec_state {
 	enum task_dumpable dumpable;
+};
+
+struct super_block {
+	unsigned long s_magic;
+};
+
+struct inode {
+	struct super_block *i_sb;
+};
+
+struct file {
+	struct inode *f_inode;
 };
 
 struct vm_area_struct {

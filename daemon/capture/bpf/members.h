@@ -74,16 +74,16 @@ static __always_inline struct member *member_admit(struct task_struct *task)
 static __always_inline bool is_dumpable(struct task_struct *task)
 {
 	if (bpf_core_field_exists(task->exec_state))
-		return task->exec_state->dumpable == DUMPABLE_BY_OWNER;
+		return BPF_CORE_READ(task, exec_state, dumpable) == DUMPABLE_BY_OWNER;
 
-	struct mm_struct *mm = task->mm;
+	struct mm_struct *mm = BPF_CORE_READ(task, mm);
 	struct mm_struct___bitmap *newer = (void *)mm;
 	unsigned long flags = 0;
 
 	if (!mm)
 		return true;
 	if (bpf_core_field_exists(mm->flags))
-		flags = mm->flags;
+		flags = BPF_CORE_READ(mm, flags);
 	else
 		bpf_core_read(&flags, sizeof(flags), &newer->flags);
 	return (flags & DUMPABLE_MASK) == DUMPABLE_BY_OWNER;

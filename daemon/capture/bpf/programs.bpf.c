@@ -383,12 +383,6 @@ int follow_wakeup(__u64 *arguments)
 	return 0;
 }
 
-static long note_file(struct task_struct *task, struct vm_area_struct *vma, void *has_file)
-{
-	*(bool *)has_file = vma->vm_file;
-	return 0;
-}
-
 /*
  * The verifier follows every path through a program, and does not look inside a map. So each step
  * in reporting a blocked thread is a callback that leaves its result here, and the paths of the
@@ -402,12 +396,7 @@ static struct {
 
 static long plan_blocked(__u64 index, struct task_struct **task)
 {
-	bool has_file = false;
-
-	/* A stack in a file could keep us waiting for as long as its file system likes. */
-	bpf_find_vma(*task, user_registers(*task)[SAVED_SP], note_file, &has_file, 0);
-	if (!has_file)
-		blocked.header.flags |= plan_user(*task, true, false, &blocked.plan);
+	blocked.header.flags |= plan_user(*task, true, false, &blocked.plan);
 	return 1;
 }
 
@@ -439,7 +428,10 @@ int report_blocked(struct task_iteration *iteration)
 		return 0;
 	member->state = MEMBER_BLOCKED;
 	blocked.plan = (struct stack_plan){};
+	remote_begin(task);
 	bpf_loop(1, plan_blocked, &task, 0);
+	if (!remote_is_unchanged())
+		return 0;
 	bpf_loop(1, walk_blocked, &task, 0);
 
 	struct draft draft = { blocked.header };

@@ -145,9 +145,9 @@ static long copy_remote_step(__u64 index, void *writer)
 	return copy_step(writer, true);
 }
 
-static __always_inline void put_registers(struct writer *writer)
+static __always_inline void put_registers(struct writer *writer, bool remote)
 {
-	const __u64 *saved = user_registers(writer->task);
+	const __u64 *saved = remote ? remote_copy.registers : user_registers(writer->task);
 
 	put_section(writer, BPF_SECTION_REGISTERS, DWARF_REGISTERS * 8, saved[SAVED_PC]);
 
@@ -265,7 +265,7 @@ static __always_inline void record_write(void *context, struct task_struct *task
 	if (draft->kernel_frames)
 		put_kernel_frames(&writer, context, remote);
 	if (!(draft->header.flags & BPF_RECORD_NO_USER)) {
-		put_registers(&writer);
+		put_registers(&writer, remote);
 		bpf_loop(MAX_COPY_STEPS, remote ? copy_remote_step : copy_local_step, &writer, 0);
 	}
 	if (python) {

@@ -6,8 +6,7 @@
  */
 #pragma once
 
-#include "daemon/capture/bpf/machine.h"
-#include "daemon/capture/bpf/shared.h"
+#include "daemon/capture/bpf/remote.h"
 
 #define MAX_STACK_BYTES (1 << 20)
 /* For a fiber whose stack is part of a larger heap, so that nothing marks its top. */
@@ -67,7 +66,7 @@ static __always_inline struct address_range live_part(__u64 sp, __u64 top, __u64
 static __always_inline long read_user(struct task_struct *task, bool remote, void *to, __u32 size,
 				      __u64 from)
 {
-	return remote ? bpf_copy_from_user_task(to, size, (void *)from, task, 0)
+	return remote ? remote_read(task, to, size, from)
 		      : bpf_probe_read_user(to, size, (void *)from);
 }
 
