@@ -351,6 +351,15 @@ int probes_admit(struct probes *probes, const struct capture_spec *spec, struct 
 	return iterate(probes->programs->progs.admit_threads);
 }
 
+bool probes_follow(const struct probes *probes, pid_t pid)
+{
+	AUTO_CLOSE int pidfd = pidfd_open(pid, 0);
+	struct member member;
+
+	return pidfd >= 0 &&
+	       !bpf_map_lookup_elem(bpf_map__fd(probes->programs->maps.members), &pidfd, &member);
+}
+
 int probes_run(struct probes *probes, bool running)
 {
 	const struct bpf_program *report_blocked = probes->programs->progs.report_blocked;

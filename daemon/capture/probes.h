@@ -24,6 +24,9 @@ int probes_attach(struct probes *probes, const struct plan *plan, const struct h
 /* Makes members of the processes in @roster, which it scans until none is missed. */
 int probes_admit(struct probes *probes, const struct capture_spec *spec, struct roster *roster);
 
+/* Whether the session has followed the process @pid, though its parent may be gone. */
+bool probes_follow(const struct probes *probes, pid_t pid);
+
 /* Starting also reports the threads that are blocked, if the session follows waiting. */
 int probes_run(struct probes *probes, bool running);
 
@@ -42,7 +45,7 @@ uint64_t probes_tracepoint_hits(const struct probes *probes, const struct measur
 
 typedef int detached_visitor(void *context, const struct detached_process *process);
 
-/* Takes each process whose perf events a privileged exec has removed, until @visit fails. */
+/* Takes each process whose perf events need attention, until @visit fails. */
 int probes_take_detached(struct probes *probes, detached_visitor *visit, void *context);
 
 /* Readable while there is one to take. */

@@ -1,4 +1,6 @@
-/* Reopens the events that the kernel takes away: when a CPU goes offline, or at a privileged exec.
+/*
+ * Reopens the events that the kernel takes away, when a CPU goes offline or at a privileged exec,
+ * and takes them from a process that the caller may no longer read.
  */
 #include "common/clock.h"
 #include "daemon/capture/outlet.h"
@@ -143,18 +145,91 @@ static int reopen_process(struct capture *capture, pid_t pid, uint64_t exec_tick
 	return error ?: roster_announce(&roster, &capture->site.outlet, false);
 }
 
+/* The fresh events are opened first, so that little happens unseen between the two. */
+static int renew_source(struct capture *capture, struct source *source, struct roster *roster,
+			struct failure *failure)
+{
+	struct source fresh = *source;
+
+	memset(&fresh.events, 0, sizeof(fresh.events));
+	fresh.attr.enable_on_exec = false;
+
+	int error = source_open_threads(&fresh, &capture->site, roster, failure);
+
+	source_enable(source, false);
+	error = restart(capture, &fresh) ?: error;
+	fresh.retired = source_read(source);
+	source_deinit(source, &capture->site);
+	*source = fresh;
+	return error;
+}
+
+static bool is_followed(const void *probes, pid_t pid)
+{
+	return probes_follow(probes, pid);
+}
+
+/* An inherited event ends only with its original, so one process's change renews them all. */
+static int renew_sources(struct capture *capture, struct failure *failure)
+{
+	AUTO(roster_deinit) struct roster roster = { &capture->site.rights, false, -1 };
+	int found = roster_adopt(&roster, is_followed, capture->probes) ?: roster_scan(&roster);
+	int error = 0;
+
+	if (found < 0)
+		return found;
+	for (size_t i = 0; i <= capture->sampler_count; i++)
+		if (source_at(capture, i)->placement != PLACE_ON_CPUS)
+			error = renew_source(capture, source_at(capture, i), &roster, failure)
+					?: error;
+	return error;
+}
+
 struct repair {
 	struct capture *capture;
 	struct failure *failure;
+	struct map changed; /* pids that have become hidden, or visible again */
 };
 
-static int repair_reported(void *context, const struct detached_process *process)
+static int take_report(void *context, const struct detached_process *process)
 {
-	const struct repair *repair = context;
+	struct repair *repair = context;
 	uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
 
+	if (!process->boot_time_ns)
+		return map_set(&repair->changed, process->pid, true);
 	return reopen_process(repair->capture, (pid_t)process->pid, process->boot_time_ns / tick_ns,
 			      repair->failure);
+}
+
+static int follow_change(struct capture *capture, pid_t pid, bool *renewed, struct failure *failure)
+{
+	AUTO(roster_deinit) struct roster alone = { &capture->site.rights, false, -1, UINT64_MAX };
+	int error = roster_add_root(&alone, pid);
+
+	if (error || !roster_process_lives(&alone.processes.items[0]))
+		return error == -ESRCH ? 0 : error;
+	error = *renewed ? 0 : renew_sources(capture, failure);
+	*renewed = true;
+	if (!may_read(capture, pid))
+		return give_up(capture, pid) ?: error;
+
+	/* The worker has missed what it mapped meanwhile. */
+	int found = roster_scan(&alone);
+
+	return error ?: found < 0 ? found : roster_announce(&alone, &capture->site.outlet, false);
+}
+
+static int repair_reported(struct capture *capture, struct failure *failure)
+{
+	struct repair repair = { capture, failure };
+	int error = probes_take_detached(capture->probes, take_report, &repair);
+	bool renewed = false;
+
+	map_for_each(entry, &repair.changed)
+		error = error ?: follow_change(capture, (pid_t)entry->key, &renewed, failure);
+	map_deinit(&repair.changed);
+	return error;
 }
 
 /* Without BPF, only the processes that have events of their own can be watched. */
@@ -191,10 +266,8 @@ int capture_maintain(struct capture *capture)
 	int error = repair_cpus(capture, &failure);
 
 	if (!error && capture->spec.target_count)
-		error = capture->probes
-				? probes_take_detached(capture->probes, repair_reported,
-						       &(struct repair){ capture, &failure })
-				: repair_polled(capture, &failure);
+		error = capture->probes ? repair_reported(capture, &failure)
+					: repair_polled(capture, &failure);
 	if (!refuse_errno(&failure, error, "reopen perf events"))
 		return 0;
 	return outlet_notice(&capture->site.outlet, "part of the capture has stopped: %s",

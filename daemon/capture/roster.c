@@ -207,6 +207,17 @@ static int scan_processes(struct roster *roster)
 	return error ?: adopt_descendants(roster, strangers.items, strangers.count);
 }
 
+int roster_adopt(struct roster *roster, roster_filter *belongs, const void *context)
+{
+	AUTO(closedir_guard) DIR *proc = opendir("/proc");
+	int error = proc ? 0 : -errno;
+
+	for (pid_t pid; proc && !error && (pid = next_id(proc));)
+		if (!is_family(roster, pid) && belongs(context, pid))
+			error = add_descendant(roster, pid);
+	return error;
+}
+
 /* Groups come and go meanwhile, so one that cannot be read is passed over. */
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree of groups, and one descriptor a level
 static int scan_cgroup(struct roster *roster, int parent_fd, const char *name)

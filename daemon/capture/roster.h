@@ -39,6 +39,11 @@ bool roster_bar(struct roster *roster, pid_t pid);
 /* Appends the processes and threads that have appeared. Returns the number of new threads. */
 int roster_scan(struct roster *roster);
 
+typedef bool roster_filter(const void *context, pid_t pid);
+
+/* Adds as descendants the processes that @belongs knows, such as orphans, which no scan finds. */
+int roster_adopt(struct roster *roster, roster_filter *belongs, const void *context);
+
 /* Forgets what has ended, so that the next scan gives the present state. */
 int roster_forget_ended(struct roster *roster);
 

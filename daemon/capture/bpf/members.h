@@ -23,6 +23,11 @@ struct {
 	__uint(value_size, 4);
 } cgroups SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4096); /* libbpf rounds it up to a page */
+} detached SEC(".maps");
+
 static __always_inline struct member *member_of(struct task_struct *task)
 {
 	return bpf_task_storage_get(&members, task, 0, 0);
@@ -120,6 +125,11 @@ __noinline int credentials_are_callers(__u64 address)
 	       READ_ID(&cred->egid) == gid && READ_ID(&cred->sgid) == gid;
 }
 
+static __always_inline bool is_callers(struct task_struct *task)
+{
+	return is_dumpable(task) && credentials_are_callers((__u64)BPF_CORE_READ(task, real_cred));
+}
+
 /* The member for @task if it may be reported now, wherever it runs. */
 static __always_inline struct member *visible_member(struct task_struct *task)
 {
@@ -129,9 +139,14 @@ static __always_inline struct member *visible_member(struct task_struct *task)
 		return NULL;
 	if (settings.any_process)
 		return member;
-	if (!is_dumpable(task) || !credentials_are_callers((__u64)BPF_CORE_READ(task, real_cred)))
-		return NULL;
-	return member;
+
+	bool hidden = !is_callers(task);
+
+	if (hidden != member->hidden &&
+	    !bpf_ringbuf_output(&detached, &(struct detached_process){ 0, member->pid },
+				sizeof(struct detached_process), 0))
+		member->hidden = hidden;
+	return hidden ? NULL : member;
 }
 
 /* Whether the current task and CPU lie in the part of the system that was asked for. */

@@ -11,11 +11,6 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 4096); /* libbpf rounds it up to a page */
-} detached SEC(".maps");
-
 struct interrupt_starts {
 	__u64 handler_ns;
 	__u64 vector_ns;
@@ -75,6 +70,7 @@ int follow_fork(__u64 *arguments)
 		member->own_stack =
 			(struct address_range){ sp - NEW_STACK_BYTES, sp + TOP_SLACK_BYTES };
 	member->waits_for_exec = creator && creator->waits_for_exec;
+	member->hidden = creator && creator->hidden;
 	return 0;
 }
 
@@ -95,7 +91,10 @@ int follow_exec(__u64 *arguments)
 		struct detached_process process = { bpf_ktime_get_boot_ns(), member->pid };
 
 		bpf_ringbuf_output(&detached, &process, sizeof(process), 0);
+		member->hidden = true;
 	}
+	/* A process that hid needs its events back before the new program maps its libraries. */
+	visible_member(task);
 	return 0;
 }
 

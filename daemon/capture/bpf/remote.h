@@ -35,9 +35,7 @@ static __always_inline bool remote_is_unchanged(void)
 {
 	struct task_struct *task = remote_copy.task;
 
-	return (settings.any_process ||
-		(is_dumpable(task) &&
-		 credentials_are_callers((__u64)BPF_CORE_READ(task, real_cred)))) &&
+	return (settings.any_process || is_callers(task)) &&
 	       BPF_CORE_READ(task, self_exec_id) == remote_copy.exec_id;
 }
 

@@ -66,6 +66,7 @@ struct member {
 	__u32 tid;
 	bool waits_for_exec;
 	bool seeded; /* the loader named this process */
+	bool hidden; /* from the caller, when it was last looked at */
 	__u8 state;
 	__u32 exec_id;                     /* differs from the task's while it is inside exec */
 	struct address_range own_stack;    /* as far as it is known */
@@ -76,7 +77,10 @@ struct member {
 	__u64 python_retry_ns; /* until then, the whole list is not searched for it again */
 };
 
-/* The kernel detaches perf events from a process whose exec makes it undumpable. */
+/*
+ * The kernel detaches perf events from a process whose exec makes it undumpable. A time of 0
+ * means instead that the process has become hidden from the caller, or visible again.
+ */
 struct detached_process {
 	__u64 boot_time_ns;
 	__u64 pid;
