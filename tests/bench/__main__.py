@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import BUILD, Machine
 
-from . import cost, latency, offline, target
+from . import big_dwarf, cost, latency, offline, runtimes, soak, target
 
 # Each takes a machine and a length in seconds, and returns one run's {row: {column: number}}.
 BENCHMARKS = {
@@ -34,6 +34,9 @@ BENCHMARKS = {
     "threads": (latency.many_threads, 1),
     "report": (offline.report, 25),
     "import": (offline.import_perf_data, 30),
+    "runtimes": (runtimes.runtimes, 3),
+    "big-dwarf": (big_dwarf.big_dwarf, 10),
+    "soak": (soak.soak, 900),
 }
 
 
@@ -41,11 +44,11 @@ def parse_arguments():
     parser = argparse.ArgumentParser(
         prog="make bench BENCH=", description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="\n".join(f"  {name:16} {seconds:2} s  {run.__doc__.splitlines()[0]}"
+        epilog="\n".join(f"  {name:16} {seconds:3} s  {run.__doc__.splitlines()[0]}"
                          for name, (run, seconds) in BENCHMARKS.items()))
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
     parser.add_argument("--seconds", type=float, help="instead of each one's own length")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, help="by default 3, and 1 for soak")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
@@ -60,6 +63,8 @@ def cell(values):
     if not values:
         return ""
     value = statistics.median(values)
+    if 99 <= value < 100:  # a share that falls just short must not pass for all
+        return f"{min(value, 99.99):.2f}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -85,6 +90,7 @@ def describe_machine():
 def run_benchmark(prefix, name, seconds, run_count):
     benchmark, own_seconds = BENCHMARKS[name]
     seconds = seconds or own_seconds
+    run_count = run_count or (1 if name == "soak" else 3)
     runs = []
     for number in range(run_count):
         print(f"{name}: run {number + 1} of {run_count}", file=sys.stderr)
