@@ -25,6 +25,7 @@ static GElf_Sym take_symbol(const struct elf_file *file, struct cursor *cursor)
 	cursor_read(cursor, &narrow, sizeof(narrow));
 	return (GElf_Sym){ .st_name = narrow.st_name,
 			   .st_info = narrow.st_info,
+			   .st_other = narrow.st_other,
 			   .st_shndx = narrow.st_shndx,
 			   .st_value = narrow.st_value,
 			   .st_size = narrow.st_size };

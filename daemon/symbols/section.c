@@ -81,7 +81,8 @@ static bool inflate_section(struct section *section, const GElf_Shdr *header, st
 		size = be64toh(cursor_u64(&packed));
 	}
 	if (size > MIN(MAX_INFLATED_BYTES, cursor_left(&packed) * MAX_COMPRESSION_RATIO) ||
-	    !reserve_whole(section, size))
+	    !(size / 16 > cursor_left(&packed) ? reserve(section, size)
+					       : reserve_whole(section, size)))
 		return false;
 	section->memory_bytes = size;
 	if (method == COMPRESSION_ZSTD)

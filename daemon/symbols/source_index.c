@@ -60,9 +60,9 @@ static uint64_t find_code_start(const struct elf_file *file)
 	uint64_t start = UINT64_MAX;
 
 	vector_for_each(section, &file->sections)
-		if (section->sh_flags & SHF_EXECINSTR)
+		if (section->sh_flags & SHF_EXECINSTR && section->sh_flags & SHF_ALLOC)
 			start = MIN(start, section->sh_addr);
-	return start;
+	return MAX(start, 1);
 }
 
 /* By the units' own ranges: clang leaves .debug_aranges out. */

@@ -23,6 +23,8 @@ struct walk {
 	int switches;
 	uint64_t callback_sp; /* where a goroutine goes on, beyond the C code that called back */
 	bool left_callback;
+	bool skipped_frames;    /* the C code of a callback, whose stack was not captured */
+	bool doubtful;          /* a frame pointer led to what is no return address */
 	bool goroutine_dropped; /* the Go scheduler has moved on from the one that called it */
 
 	/* The current frame. */
@@ -248,6 +250,9 @@ static int step_by_frame_pointer(struct walk *walk)
 		return -EINVAL;
 	rule_init_record(&rule, walk->abi, walk->abi->frame_pointer, 0);
 	error = step_by_rule(walk, &rule);
+	if (!error && walk->region->rules)
+		walk->doubtful |= !unwind_rules_is_return_address(
+			walk->region->rules, walk->registers.pc - walk->region->bias);
 
 	/* Far from the stack, the register was no frame pointer to begin with. */
 	if (error == -EFAULT && fp - stack_pointer(walk) < MAX_RECORD_DISTANCE)
@@ -353,6 +358,7 @@ static int step_out_of_callback(struct walk *walk, const struct frame_rule *rule
 		walk->callback_sp = stack_pointer(walk) + (uint64_t)rule->cfa.offset;
 		registers_set(&walk->registers, walk->abi->stack_pointer, system.sp);
 	}
+	walk->skipped_frames |= walk->returned && !walk->left_callback;
 	return step_by_rule(walk, rule);
 }
 
@@ -410,7 +416,7 @@ static enum profd_stack_end end_of_error(const struct walk *walk, int error)
 	uint32_t needed = walk->abi->callee_saved;
 
 	if (error == AT_ROOT)
-		return PROFD_STACK_ROOT;
+		return walk->skipped_frames ? PROFD_STACK_UNREADABLE : PROFD_STACK_ROOT;
 	if (error == -ENODATA && (walk->snapshot->known & needed) != needed)
 		return PROFD_STACK_PARTIAL;
 	if (error == -EFAULT)
@@ -432,7 +438,7 @@ static enum profd_stack_end walk_frames(struct walk *walk, struct unwound_stack 
 				pc - (walk->returned && !(rule && rule->flags & RULE_TRAMPOLINE)),
 			.stack_pointer = stack_pointer(walk),
 			.region = region,
-			.guessed = walk->guessed,
+			.guessed = walk->guessed || walk->doubtful,
 		};
 
 		int error = step(walk, rule);
