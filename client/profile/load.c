@@ -2,15 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "client/profile/store.h"
-#include "common/clock.h"
+#include "client/progress.h"
 #include "common/log.h"
 
-#define PROGRESS_DELAY_NS (500 * NS_PER_MS)
-#define PROGRESS_INTERVAL_NS (100 * NS_PER_MS)
-#define EVENTS_BETWEEN_LOOKS 8192
 #define PERF_DATA_MAGIC "PERFILE2"
 
 DEFINE_GUARD(struct profd_recording *, profd_recording_close)
@@ -102,49 +98,23 @@ int recording_file_open(const char *path, struct recording_file *ret)
 	return 0;
 }
 
-struct progress {
-	uint64_t due_ns; /* 0 if there is nobody to see it */
-	bool shown;
-};
-
-static void progress_show(struct progress *progress, const struct recording_file *file)
-{
-	struct stat status;
-
-	if (!progress->due_ns || clock_now_ns() < progress->due_ns || fstat(file->fd, &status))
-		return;
-	progress->due_ns = clock_now_ns() + PROGRESS_INTERVAL_NS;
-	progress->shown = true;
-	fprintf(stderr, "\rReading the recording: %d%%",
-		(int)(100 * lseek(file->fd, 0, SEEK_CUR) / MAX(status.st_size, 1)));
-}
-
-static void progress_clear(struct progress *progress)
-{
-	if (progress->shown)
-		fputs("\r\033[K", stderr);
-	progress->shown = false;
-}
-
-static int replay(const struct recording_file *file, bool show_progress,
+static int replay(const struct recording_file *file, struct progress progress,
 		  int (*take)(void *context, const struct profd_event *event), void *context)
 {
 	AUTO(profd_recording_close_guard) struct profd_recording *recording = NULL;
-	AUTO(progress_clear)
-	struct progress progress = { show_progress ? clock_now_ns() + PROGRESS_DELAY_NS : 0 };
 	const struct profd_event *event;
-	int r = begin_reading(file, &recording);
+	int stopped = 0, r = begin_reading(file, &recording);
 
 	if (r)
 		return explain_unreadable(file, r);
-	for (size_t count = 1; (r = profd_recording_next(recording, &event)) > 0; count++) {
+	while (!stopped && (r = profd_recording_next(recording, &event)) > 0) {
 		r = take(context, event);
-		if (r < 0)
-			return r;
-		if (count % EVENTS_BETWEEN_LOOKS == 0)
-			progress_show(&progress, file);
+		stopped = MIN(r, 0);
+		progress_step_in_file(&progress, file->fd);
 	}
 	progress_clear(&progress);
+	if (stopped)
+		return stopped;
 	if (r != -EBADMSG)
 		return r ? explain_unreadable(file, r) : 0;
 	log_message("%s is damaged; only what precedes the damage is read", file->path);
@@ -155,8 +125,7 @@ int recording_file_replay(const struct recording_file *file,
 			  int (*take)(void *context, const struct profd_event *event),
 			  void *context)
 {
-	/* The caller may be writing to the same terminal as it goes. */
-	return replay(file, isatty(STDERR_FILENO) && !isatty(STDOUT_FILENO), take, context);
+	return replay(file, (struct progress){ 0 }, take, context);
 }
 
 struct loading {
@@ -179,7 +148,7 @@ int recording_file_load(const struct recording_file *file, const struct profile_
 	int r = profile_create(options, &profile);
 	struct loading loading = { profile, r };
 
-	r = r ?: replay(file, isatty(STDERR_FILENO), add_to_profile, &loading);
+	r = r ?: replay(file, progress_begin("Reading the recording"), add_to_profile, &loading);
 	if (loading.error)
 		log_errno(loading.error, "cannot load %s", file->path);
 	if (!r)

@@ -1,6 +1,6 @@
 /*
  * Reads recordings for commands. These functions log their own failures, with cause and remedy,
- * and show progress if stderr is a terminal and the work is long.
+ * and loading shows progress if stderr is a terminal and the work is long.
  */
 #pragma once
 
