@@ -80,6 +80,7 @@ static bool inflate_section(struct section *section, const GElf_Shdr *header, st
 		cursor_take(&packed, strlen("ZLIB"));
 		size = be64toh(cursor_u64(&packed));
 	}
+	/* A size that is hard to believe gets its pages only as they are written. */
 	if (size > MIN(MAX_INFLATED_BYTES, cursor_left(&packed) * MAX_COMPRESSION_RATIO) ||
 	    !(size / 16 > cursor_left(&packed) ? reserve(section, size)
 					       : reserve_whole(section, size)))

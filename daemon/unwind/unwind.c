@@ -9,6 +9,8 @@
 /* How often a walk may move to a lower stack. This is what ends a circle. */
 #define MAX_STACK_SWITCHES 8
 #define MAX_RECORD_DISTANCE MIB
+#define CACHE_LINE_BYTES 64
+#define PREFETCH_BYTES (4 * KIB)
 
 /*
  * A step gives 0 or AT_ROOT. It fails with -EFAULT for memory that was not captured, -ENODATA for
@@ -448,6 +450,15 @@ static enum profd_stack_end walk_frames(struct walk *walk, struct unwound_stack 
 	return PROFD_STACK_TOO_DEEP;
 }
 
+/* Another CPU wrote the stack, and each frame leads to the next, so misses would come in turn. */
+static void prefetch_stack(const struct snapshot *snapshot)
+{
+	size_t size = snapshot->range_count ? MIN(snapshot->ranges[0].size, PREFETCH_BYTES) : 0;
+
+	for (size_t offset = 0; offset < size; offset += CACHE_LINE_BYTES)
+		__builtin_prefetch(snapshot->ranges[0].bytes + offset);
+}
+
 enum profd_stack_end unwind_snapshot(const struct snapshot *snapshot, struct code_finder *finder,
 				     struct unwound_stack *ret)
 {
@@ -466,5 +477,6 @@ enum profd_stack_end unwind_snapshot(const struct snapshot *snapshot, struct cod
 	}
 	memcpy(walk.registers.values, snapshot->registers, sizeof(snapshot->registers));
 	ret->count = 0;
+	prefetch_stack(snapshot);
 	return walk_frames(&walk, ret);
 }
