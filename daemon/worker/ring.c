@@ -12,6 +12,8 @@
 /* Where WORKER_SAMPLE_TYPE puts the time: after the header, id, address and task; or third last. */
 #define SAMPLE_TIME_OFFSET 32
 #define TRAILER_TIME_FROM_END 24
+/* Above the sum of all that the programs may put in one. Pages cost nothing until they are used. */
+#define MAX_BPF_RECORD_BYTES (8 * MIB)
 
 static int map_part(int fd, size_t offset, size_t size, int protection, struct ring_map *ret)
 {
@@ -39,15 +41,22 @@ static int map_perf(int fd, size_t page, struct ring *ring)
 
 static int map_bpf(int fd, size_t page, struct ring *ring)
 {
-	/* The data follows itself, so that no record wraps. */
+	/* The data could be mapped twice, so that no record wraps, but would then count twice. */
 	int error = map_part(fd, 0, page, PROT_READ | PROT_WRITE, &ring->maps[0])
-			    ?: map_part(fd, page, page + 2 * ring->size, PROT_READ, &ring->maps[1]);
+			    ?: map_part(fd, page, page + ring->size, PROT_READ, &ring->maps[1]);
 
 	if (error)
 		return error;
 	ring->tail = ring->maps[0].start;
 	ring->head = ring->maps[1].start;
 	ring->data = (const uint8_t *)ring->maps[1].start + page;
+
+	size_t room = MIN(ring->size, MAX_BPF_RECORD_BYTES);
+	void *start = mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (start == MAP_FAILED)
+		return -errno;
+	ring->maps[2] = (struct ring_map){ start, room };
 	return 0;
 }
 
@@ -109,9 +118,11 @@ static bool scan_bpf(struct ring *ring, uint64_t head, struct ring_slot *ret)
 			break;
 		ring->scanned += roundup(BPF_RINGBUF_HDR_SZ + (uint64_t)size, 8);
 		if (word == size && size >= sizeof(struct bpf_record)) {
-			const struct bpf_record *record = at(ring, position + BPF_RINGBUF_HDR_SZ);
+			const uint64_t *time_ns =
+				at(ring, position + BPF_RINGBUF_HDR_SZ +
+						 offsetof(struct bpf_record, time_ns));
 
-			*ret = (struct ring_slot){ record->time_ns, position, size, true };
+			*ret = (struct ring_slot){ *time_ns, position, size, true };
 			return true;
 		}
 	}
@@ -128,14 +139,15 @@ bool ring_scan(struct ring *ring, uint64_t head, struct ring_slot *ret)
 
 const void *ring_bytes(const struct ring *ring, const struct ring_slot *slot, void *scratch)
 {
-	if (ring->kind == WORKER_RING_BPF)
-		return at(ring, slot->position + BPF_RINGBUF_HDR_SZ);
-
-	size_t to_end = ring->size - (slot->position & (ring->size - 1));
+	bool is_bpf = ring->kind == WORKER_RING_BPF;
+	uint64_t start = slot->position + (is_bpf ? BPF_RINGBUF_HDR_SZ : 0);
+	size_t to_end = ring->size - (start & (ring->size - 1));
 
 	if (slot->size <= to_end)
-		return at(ring, slot->position);
-	memcpy(scratch, at(ring, slot->position), to_end);
+		return at(ring, start);
+	if (is_bpf)
+		scratch = ring->maps[2].start;
+	memcpy(scratch, at(ring, start), to_end);
 	memcpy((uint8_t *)scratch + to_end, ring->data, slot->size - to_end);
 	return scratch;
 }

@@ -18,7 +18,7 @@ struct ring {
 	struct ring_map {
 		void *start;
 		size_t size;
-	} maps[2];
+	} maps[3]; /* the last is room for the one BPF record that may wrap */
 };
 
 struct ring_slot {
@@ -40,7 +40,8 @@ static inline uint64_t ring_head(const struct ring *ring)
 /* The next record before @head that has not been scanned. */
 bool ring_scan(struct ring *ring, uint64_t head, struct ring_slot *ret);
 
-/* A record's bytes: in the ring if they are in one piece, and otherwise copied to @scratch. */
+/* A record's bytes: in the ring if they are in one piece, and otherwise a copy, maybe in @scratch.
+ */
 const void *ring_bytes(const struct ring *ring, const struct ring_slot *slot, void *scratch);
 
 /* Lets the kernel reuse everything before @position. */
