@@ -1,6 +1,7 @@
 #include "client/profile/profile.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <xxhash.h>
 
 #include "client/profile/intake.h"
@@ -326,9 +327,12 @@ int profile_add(struct profile *profile, const struct profd_event *event)
 	if (r || !intake->options.memory_limit ||
 	    ++intake->events_since_check % EVENTS_BETWEEN_CHECKS)
 		return r;
-	if (profile_bytes(profile) > intake->pinned_bytes + intake->options.memory_limit)
-		return profile_compact(profile);
-	return 0;
+	if (profile_bytes(profile) <= intake->pinned_bytes + intake->options.memory_limit)
+		return 0;
+	r = profile_compact(profile);
+	/* The old tables leave holes that the heap would keep. */
+	malloc_trim(0);
+	return r;
 }
 
 /* A map keeps between two and four slots for each entry. */

@@ -10,7 +10,8 @@
 #define KEEP_ENDED_THREADS_NS (500 * NS_PER_MS)
 /* How long to wait for lines when none have come meanwhile. */
 #define LINES_PATIENCE_NS (60 * NS_PER_S)
-#define IDLE_FILE_BYTES (64 * MIB)
+#define IDLE_FILE_BYTES (32 * MIB)
+#define TRIM_EVERY_NS (10 * NS_PER_S)
 
 int pipeline_create(struct target *target, uint64_t start_ns, uint64_t start_realtime_ns,
 		    size_t catalog_bytes, struct pipeline **ret)
@@ -345,6 +346,12 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 		processes_check_doubts(&pipeline->processes);
 		for_each_jit(pipeline, jit_code_maintain);
 		code_files_trim(&pipeline->files, IDLE_FILE_BYTES);
+	}
+	/* Closed files and replays leave holes that the heap would keep. */
+	if (now_ns >= pipeline->last_trim_ns + TRIM_EVERY_NS &&
+	    pipeline->files.target->look_ahead) {
+		pipeline->last_trim_ns = now_ns;
+		malloc_trim(0);
 	}
 	send_progress(pipeline);
 }

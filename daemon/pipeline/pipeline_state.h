@@ -32,6 +32,7 @@ struct pipeline {
 	uint64_t cpu_time_ns;
 	uint64_t last_progress_ns;
 	uint64_t last_upkeep_ns;
+	uint64_t last_trim_ns;
 	uint64_t lines_deadline_ns; /* while waiting for lines; real time */
 	uint64_t room_deadline_ns;  /* likewise, while the catalog is full */
 	bool sideband_was_lost;
