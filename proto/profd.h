@@ -396,7 +396,7 @@ struct profd_recording;
 int profd_recording_open(int fd, struct profd_recording **ret);
 void profd_recording_close(struct profd_recording *recording);
 
-/* Returns 1 with an event, and 0 after the last one that is intact. A whole file ends with End. */
+/* Returns 1 with an event, 0 at the file's end, or -EBADMSG at damage. A whole file has an End. */
 int profd_recording_next(struct profd_recording *recording, const struct profd_event **ret);
 
 /* Talking to the daemon. */

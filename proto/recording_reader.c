@@ -90,7 +90,7 @@ void profd_recording_close(struct profd_recording *recording)
 	free(recording);
 }
 
-/* Returns 1, or 0 if the frame is damaged. */
+/* Returns 1, or -EBADMSG if the frame is damaged. */
 static int unpack_frame(struct profd_recording *recording, size_t size)
 {
 	size_t capacity = MIN(RECORDING_MAX_FRAME_BYTES, size * RECORDING_MAX_RATIO);
@@ -103,12 +103,12 @@ static int unpack_frame(struct profd_recording *recording, size_t size)
 					      recording->input.data + recording->position, size);
 
 	if (ZSTD_isError(unpacked))
-		return 0;
+		return -EBADMSG;
 	recording->position += size;
 	return profd_decoder_feed(recording->decoder, room, unpacked) ? -ENOMEM : 1;
 }
 
-/* Takes one step through the file. Returns 1, or 0 once nothing intact is left. */
+/* Takes one step through the file. Returns 1, or 0 at its end, even if that is within a frame. */
 static int advance(struct profd_recording *recording)
 {
 	const uint8_t *start = recording->input.data + recording->position;
@@ -127,7 +127,7 @@ static int advance(struct profd_recording *recording)
 		return unpack_frame(recording, size);
 	if (ZSTD_getErrorCode(size) == ZSTD_error_srcSize_wrong && available < MAX_PACKED_BYTES)
 		return read_more(recording);
-	return 0;
+	return -EBADMSG;
 }
 
 int profd_recording_next(struct profd_recording *recording, const struct profd_event **ret)

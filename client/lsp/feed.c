@@ -85,7 +85,7 @@ static int load(int fd, struct profile *profile)
 
 	while (!result && (result = profd_recording_next(recording, &event)) > 0)
 		result = profile_add(profile, event);
-	return result;
+	return result == -EBADMSG ? 0 : result;
 }
 
 int feed_open(struct feed *feed, const char *path)

@@ -45,6 +45,10 @@ static int copy_events(struct job *job, struct profd_recording *recording)
 				      (uint64_t)lseek(STDIN_FILENO, 0, SEEK_CUR),
 				      (uint64_t)input.st_size);
 	}
+	if (result == -EBADMSG && !job->replaces)
+		log_message("%s is damaged; only what precedes the damage is read", job->name);
+	if (result == -EBADMSG)
+		result = 0;
 	return result ?: rewriter_finish(rewriter) ?: recording_writer_flush(writer);
 }
 

@@ -281,3 +281,13 @@ def test_the_store_keeps_the_newest_few(machine):
         machine.profctl("run", "--", "true", stdout=subprocess.DEVNULL)
     assert report(machine)["recording"]["host"] != "example"
     assert [path for path in [own, *old] if not path.exists()] == old[1:3]
+
+
+def test_damage_is_told_from_a_cut(machine):
+    whole = (SOURCE / "tests/data/version-1.profd").read_bytes()
+    (machine.directory / "cut.profd").write_bytes(whole[:-1])
+    (machine.directory / "bad.profd").write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    cut, bad = (machine.profctl("report", name) for name in ("cut.profd", "bad.profd"))
+    assert "bad.profd is damaged" in bad.stderr and "damaged" not in cut.stderr
+    assert bad.stdout == cut.stdout and "Incomplete" in bad.stdout
+    assert "is damaged" in machine.profctl("symbolize", "bad.profd", "-o", "rest.profd").stderr

@@ -28,7 +28,7 @@ static int count_events(int fd)
 		return result;
 	while ((result = profd_recording_next(recording, &event)) > 0)
 		count++;
-	return result ? result : count;
+	return result && result != -EBADMSG ? result : count;
 }
 
 static int count_events_in(const void *bytes, size_t size)
