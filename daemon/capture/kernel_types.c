@@ -222,9 +222,8 @@ static int find_wanted(struct excerpt *excerpt, struct kernel_types *types)
 	uint32_t kinds = 0;
 
 	types->strings = (const char *)types->bytes + header->hdr_len + header->str_off;
-	if (vector_reserve(&types->offsets, header->type_len / sizeof(struct btf_type) + 1))
+	if (vector_push(&types->offsets, 0)) /* void */
 		return -ENOMEM;
-	types->offsets.items[types->offsets.count++] = 0;
 	vector_for_each(wanted, &excerpt->wanted) {
 		likely[fingerprint(wanted->kind, wanted->name)] = true;
 		kinds |= 1U << wanted->kind;
@@ -238,7 +237,8 @@ static int find_wanted(struct excerpt *excerpt, struct kernel_types *types)
 			return -ENOTSUP;
 		if (kinds >> kind & 1 && likely[fingerprint(kind, name)])
 			take_if_wanted(excerpt, (uint32_t)types->offsets.count, kind, name);
-		types->offsets.items[types->offsets.count++] = offset;
+		if (vector_push(&types->offsets, offset))
+			return -ENOMEM;
 		offset += type_bytes(type);
 	}
 	return 0;
@@ -313,9 +313,10 @@ int kernel_types_supply(struct bpf_object *object, int fd)
 {
 	AUTO(kernel_types_deinit) struct kernel_types types = { 0 };
 	AUTO(excerpt_deinit) struct excerpt excerpt = { &types };
-	struct bpf_program *program;
+	struct bpf_program *program = NULL;
 	int error = kernel_types_init(&types) ?: want_structures(&excerpt, bpf_object__btf(object));
 
-	bpf_object__for_each_program(program, object) error = error ?: want_hook(&excerpt, program);
+	while (!error && (program = bpf_object__next_program(object, program)))
+		error = want_hook(&excerpt, program);
 	return error ?: find_wanted(&excerpt, &types) ?: write_excerpt(&excerpt, fd);
 }

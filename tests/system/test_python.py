@@ -25,7 +25,8 @@ def chain(sample):
 
 
 def start_script(machine, python, script=SCRIPT):
-    process = machine.start(python, script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    process = machine.start(python, script, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                            bufsize=0)
     process.stdout.readline()
     return process
 
