@@ -90,3 +90,42 @@ def test_counting_a_whole_core_is_for_administrators(service, hider, count_only)
 
     assert "AnyThread" in answer(ALICE, "r20003c")
     assert "AnyThread" not in answer(ALICE, "r3c") + answer(ADMIN_BOB, "r20003c")
+
+
+def names(stream):
+    texts = {event["id"]: event["text"] for event in stream.of_type("String")}
+    return {texts.get(event.get("name")) for event in stream.of_type("Command")}
+
+
+def test_a_later_child_that_hides_is_dropped_with_a_notice(service, hider):
+    client = service.connect(ALICE)
+    session = client.start(hider.pid, events=["task-clock"])
+    child = hider.do("fork")
+    for order in ("name before", "hide", "burn"):
+        hider.do(order)
+    client.read_until(f"process {child} gained privileges or stopped being dumpable")
+    for order in ("name secret", *["burn"] * 4, "exit", "name after", "burn"):
+        hider.do(order)
+
+    stream = finish(service, client, session)
+    assert {sample.pid for sample in stream.samples(within="burn")} == {hider.pid}
+    assert {"before", "after"} <= names(stream) and "secret" not in names(stream)
+    assert 0.1e9 <= max(event["value"] for event in stream.of_type("Counter")) < 0.45e9
+
+
+def test_an_orphan_keeps_its_events_and_a_process_that_returns_gets_them_back(service, hider):
+    client = service.connect(ALICE)
+    session = client.start(hider.pid)
+    orphan = hider.do("orphan")
+    for order in ("fork", "hide", "burn"):
+        child = hider.do(order)
+    client.read_until("no longer sampled")
+    for order in ("show", "name returned", "burn"):
+        hider.do(order)
+    client.read_until("returned")
+    for order in ("exit", "name orphaned", "burn"):
+        hider.do(order)
+
+    stream = finish(service, client, session)
+    assert {sample.pid for sample in stream.samples(within="burn")} == {child, orphan}
+    assert "orphaned" in names(stream)

@@ -30,6 +30,14 @@ static void *idle(void *unused)
 	return unused;
 }
 
+static void become_orphan(void)
+{
+	if (fork())
+		pause();
+	if (fork())
+		_exit(0);
+}
+
 static void *obey(void *unused)
 {
 	char line[64];
@@ -44,8 +52,8 @@ static void *obey(void *unused)
 			prctl(PR_SET_DUMPABLE, *line == 's');
 		else if (!strcmp(line, "fork") && fork())
 			wait(NULL);
-		else if (!strcmp(line, "orphan") && (fork() ? !pause() : fork()))
-			_exit(0);
+		else if (!strcmp(line, "orphan"))
+			become_orphan();
 		else if (!strcmp(line, "exit"))
 			_exit(0);
 		else if (!strcmp(line, "leave") && !pthread_create(&thread, NULL, obey, NULL))
