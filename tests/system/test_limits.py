@@ -153,8 +153,8 @@ def test_sessions_that_end_in_every_way_leave_nothing(root, count):
 
         def run(sessions):
             for index in range(sessions):
-                run_one_session(service, subject, chance.choice([ALICE, ROOT]),
-                                chance.choice(["bpf", "perf"]), endings[index % len(endings)])
+                user, way = chance.choice([(ALICE, "bpf"), (ROOT, "bpf"), (ROOT, "perf")])
+                run_one_session(service, subject, user, way, endings[index % len(endings)])
                 witness.call("hello")
                 wait_until(lambda: holdings(service) == at_rest)
             return int(status(service.pid)["RssAnon"].split()[0])

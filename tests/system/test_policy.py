@@ -102,22 +102,18 @@ def test_so_are_interrupts_and_tracepoints(service, alices, wish):
     assert service.profile(TRUSTED_ALICE, alices, **wish).end["reason"] == "stopped"
 
 
-@pytest.mark.parametrize("way", ["bpf", "perf"])
 @pytest.mark.parametrize("change", ["setuid", "hide"])
-def test_sampling_ends_when_a_task_becomes_privileged(service, alices, way, change):
+def test_sampling_ends_when_a_task_becomes_privileged(service, alices, change):
     program = Path(shutil.copy(service.machine.workload("subject.c"), service.machine.directory))
     os.chown(program, BOB.uid, ALICE.uid)
     program.chmod(0o4750)
     owner, root = service.connect(ALICE), service.connect()
-    sessions = [owner.start(alices.pid, capture=way), root.start(alices.pid, capture="bpf")]
+    sessions = [owner.start(alices.pid), root.start(alices.pid)]
     alices.do("burn")
     if change == "setuid":
         assert alices.do(f"exec {program}") == BOB.uid
     else:
         alices.do("hide")
-    if (way, change) == ("perf", "hide"):
-        # Plain events are checked four times a second, not at each sample.
-        owner.read_until("no longer sampled")
     alices.do("kernel")
     for session in sessions:
         service.call("stop", session=session)
