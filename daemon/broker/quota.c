@@ -71,15 +71,37 @@ int quota_check_sessions(const struct broker *broker, const struct rights *right
 	return 0;
 }
 
-void quota_limit_capture(const struct broker *broker, const struct rights *rights,
-			 struct capture_rights *capture)
+/* From another session of the same user, or NULL. */
+static atomic_size_t *find_user_descriptors(const struct session *session)
 {
-	const struct limits *limits = &broker->config.limits;
-	struct limits used = add_up_sessions(broker, rights->uid);
+	const struct session *other;
 
-	if (!rights->limited)
-		return;
-	capture->max_descriptors = limits->descriptors - MIN(used.descriptors, limits->descriptors);
+	TAILQ_FOREACH(other, &session->broker->sessions, link)
+		if (other != session && other->rights.uid == session->rights.uid &&
+		    other->user_descriptors)
+			return other->user_descriptors;
+	return NULL;
+}
+
+int quota_limit_capture(struct session *session)
+{
+	struct capture_rights *capture = &session->plan.spec.rights;
+	const struct limits *limits = &session->broker->config.limits;
+	struct limits used = add_up_sessions(session->broker, session->rights.uid);
+
+	if (!session->rights.limited)
+		return 0;
+	session->user_descriptors =
+		find_user_descriptors(session) ?: calloc(1, sizeof(atomic_size_t));
+	capture->user_descriptors = session->user_descriptors;
+	capture->max_descriptors = limits->descriptors;
 	capture->max_locked_bytes =
 		limits->locked_memory - MIN(used.locked_memory, limits->locked_memory);
+	return session->user_descriptors ? 0 : -ENOMEM;
+}
+
+void quota_release(struct session *session)
+{
+	if (!find_user_descriptors(session))
+		free(session->user_descriptors);
 }

@@ -4,6 +4,8 @@
 #include "daemon/broker/broker.h"
 #include "daemon/broker/policy.h"
 
+struct session;
+
 /* Returns -ECANCELED. @setting is the limit's name in the configuration. */
 int quota_refuse(struct failure *failure, const char *setting, uint64_t limit, const char *remedy);
 
@@ -13,6 +15,9 @@ int quota_check_connection(const struct broker *broker, const struct caller *cal
 int quota_check_sessions(const struct broker *broker, const struct rights *rights,
 			 struct failure *failure);
 
-/* Tells capture how much is left. */
-void quota_limit_capture(const struct broker *broker, const struct rights *rights,
-			 struct capture_rights *capture);
+/*
+ * Tells the session's capture how much is left. Captures open more events as they run, each on its
+ * own thread, so a user's sessions share one count of them until the last is released.
+ */
+int quota_limit_capture(struct session *session);
+void quota_release(struct session *session);

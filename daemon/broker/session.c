@@ -27,6 +27,7 @@ static struct connection *find_starter(const struct session *session)
 static void session_destroy(struct session *session)
 {
 	TAILQ_REMOVE(&session->broker->sessions, session, link);
+	quota_release(session);
 	vector_for_each(watch, &session->target_watches)
 		watch_cancel(watch);
 	vector_deinit(&session->target_watches);
@@ -274,7 +275,6 @@ static void make_plan(struct session *session)
 		.way = start->way,
 		.rights = policy_capture_rights(&session->rights),
 	};
-	quota_limit_capture(session->broker, &session->rights, &plan->spec.rights);
 }
 
 static void run_driver(void *context)
@@ -331,7 +331,9 @@ static int start_driver(struct session *session)
 	session->plan.orders = ends[1];
 	make_plan(session);
 
-	int error = watch_input(loop, session->orders, on_result, session, &session->result_watch);
+	int error = quota_limit_capture(session)
+			    ?: watch_input(loop, session->orders, on_result, session,
+					   &session->result_watch);
 
 	if (!error)
 		error = watch_input(loop, session->plan.worker, on_message, session,

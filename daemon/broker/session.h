@@ -41,8 +41,9 @@ struct session {
 	bool uses_bpf;
 	uint32_t frequency_hz;
 	struct capture_usage usage;
-	uint32_t rate_ticket; /* of a change of rate that is under way */
-	uint32_t promised_hz; /* what that will add */
+	atomic_size_t *user_descriptors; /* shared by a user's sessions; see quota.h */
+	uint32_t rate_ticket;            /* of a change of rate that is under way */
+	uint32_t promised_hz;            /* what that will add */
 
 	struct child worker;
 	struct child opener;
