@@ -1,5 +1,6 @@
 """What capture must withhold from an ordinary user, since the kernel withholds nothing from it."""
 
+import os
 import platform
 from pathlib import Path
 
@@ -129,3 +130,18 @@ def test_an_orphan_keeps_its_events_and_a_process_that_returns_gets_them_back(se
     stream = finish(service, client, session)
     assert {sample.pid for sample in stream.samples(within="burn")} == {child, orphan}
     assert "orphaned" in names(stream)
+
+
+def test_sessions_that_grow_share_one_limit_on_descriptors(root, hider):
+    # Renewing its events takes a session one for each thread and CPU: one has room, two have not.
+    cpus = os.cpu_count()
+    with Service(root, f"[limits]\ndescriptors = {150 * cpus}\n") as service:
+        clients = [service.connect(ALICE) for _ in range(2)]
+        sessions = [client.start(hider.pid) for client in clients]
+        for order in ("threads 100", "fork", "hide", "burn"):
+            hider.do(order)
+        for client in clients:
+            client.read_until("no longer sampled")
+        streams = [finish(service, *pair) for pair in zip(clients, sessions)]
+        assert any("limit on descriptors" in error["message"]
+                   for stream in streams for error in stream.of_type("Error"))
