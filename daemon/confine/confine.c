@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -69,6 +70,8 @@ static int allow_narrowed_calls(scmp_filter_ctx filter)
 		{ SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid() },
 		{ SCMP_SYS(prlimit64), 0, UINT32_MAX, 0 },
 		{ SCMP_SYS(prctl), 0, UINT32_MAX, PR_SET_NAME },
+		/* The only program that a worker is given names kernel addresses. */
+		{ SCMP_SYS(bpf), 0, UINT32_MAX, BPF_PROG_TEST_RUN },
 		{ SCMP_SYS(ioctl), 1, UINT32_MAX, SIOCOUTQ },
 		{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_DUPFD_CLOEXEC },
 		{ SCMP_SYS(fcntl), 1, UINT32_MAX, F_GETFD },

@@ -1,9 +1,11 @@
 #include <errno.h>
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "common/packet.h"
@@ -43,6 +45,7 @@ static void try_what_it_must_not(int client, pid_t parent)
 	EXPECT_DENIED(socket(AF_UNIX, SOCK_STREAM, 0));
 	EXPECT_DENIED(execl("/bin/false", "false", NULL));
 	EXPECT_DENIED(fork());
+	EXPECT_DENIED(syscall(SYS_bpf, BPF_PROG_LOAD, NULL, 0));
 	EXPECT_DENIED(kill(parent, 0));
 	EXPECT_DENIED(tgkill(parent, parent, 0));
 	EXPECT_DENIED(fcntl(client, F_SETOWN, parent));
