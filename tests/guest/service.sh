@@ -28,7 +28,7 @@ lacks_session() {
 # Usage: start_unit NAME USER ORDER
 # Runs the subject as a service that keeps carrying out one order, and prints its pid.
 start_unit() {
-	printf "$3\\nrest\\n%.0s" {1..5000} >"/run/$1"
+	head -n 20000 <(yes "$3"$'\nrest') >"/run/$1"
 	systemd-run --quiet --unit "$1" --uid "$2" -p Type=exec -p PrivateTmp=yes \
 		-p "StandardInput=file:/run/$1" -p StandardOutput=null subject
 	systemctl show --value -p MainPID "$1"
