@@ -230,8 +230,11 @@ struct source describe_sampler(const struct capture *capture, const struct measu
 	if (capture->spec.count_only)
 		return source;
 	set_rate(attr, attribute);
+	/* Only BPF can tell an idle CPU's interrupts from its sleep, and only "system" wants them.
+	 */
+	attr->exclude_idle = attribute->kind == PROFD_ATTRIBUTE_CLOCK &&
+			     !(capture->probes && is_system_wide(capture));
 	if (!capture->probes) {
-		attr->exclude_idle = attribute->kind == PROFD_ATTRIBUTE_CLOCK;
 		ask_for_stacks(capture, attr);
 		return source;
 	}

@@ -341,5 +341,9 @@ int perf_decode(const struct perf_decoder *decoder, const void *data, size_t siz
 	read_task_and_time(&body, fields, ret);
 	read_ids_and_cpu(&body, fields, ret);
 	read_other(&payload, &header, ret);
+	/* The kernel's limit is on samples a tick, and an idle CPU has no tick. */
+	if (header.type == PERF_RECORD_THROTTLE && layout->attr.type == PERF_TYPE_SOFTWARE &&
+	    fields & PERF_SAMPLE_TID && !ret->tid)
+		ret->type = RECORD_IGNORED;
 	return body.failed || payload.failed ? -EBADMSG : 0;
 }
