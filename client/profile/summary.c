@@ -134,6 +134,9 @@ int summary_add(struct summary *summary, const struct profd_event *event)
 		return reach_sample(summary, &event->tracepoint.sample);
 	case PROFD_EVENT_FEATURES:
 		return set_features(&summary->features, &event->features);
+	case PROFD_EVENT_ATTRIBUTES:
+		summary->has_clock |= event->attributes.kind == PROFD_ATTRIBUTE_CLOCK;
+		return 0;
 	case PROFD_EVENT_COUNTER:
 		return reach(summary, event->counter.time_ns);
 	case PROFD_EVENT_PROGRESS:
@@ -188,8 +191,10 @@ static void put_headline(struct buffer *out, const struct summary *summary)
 	buffer_printf(out, " in %s\n", format_duration(summary->end_ns - summary->start_ns).text);
 }
 
-static void put_quality(struct buffer *out, const struct profd_end *totals)
+static void put_quality(struct buffer *out, const struct summary *summary)
 {
+	const struct profd_end *totals = &summary->totals;
+
 	if (totals->samples)
 		buffer_printf(out, "%s whole stacks, ",
 			      format_share(totals->whole_stacks, totals->samples).text);
@@ -197,7 +202,7 @@ static void put_quality(struct buffer *out, const struct profd_end *totals)
 		buffer_printf(out, "%s named frames, ",
 			      format_share(totals->named_frames, totals->frames).text);
 	buffer_printf(out, "%s lost", format_count(totals->lost_samples).text);
-	if (totals->cpu_time_ns) {
+	if (totals->cpu_time_ns && summary->has_clock) {
 		uint64_t missed_ns =
 			totals->cpu_time_ns - MIN(totals->sampled_time_ns, totals->cpu_time_ns);
 
@@ -211,7 +216,7 @@ static void put_quality(struct buffer *out, const struct profd_end *totals)
 void summary_put(struct buffer *out, const struct summary *summary)
 {
 	put_headline(out, summary);
-	put_quality(out, &summary->totals);
+	put_quality(out, summary);
 	for (enum profd_lost_cause cause = 0; cause < LOST_CAUSE_COUNT; cause++)
 		if (summary->lost[cause])
 			buffer_printf(out, "%s %s\n", format_count(summary->lost[cause]).text,
@@ -232,10 +237,4 @@ void summary_print(FILE *out, const struct summary *summary)
 
 	summary_put(&text, summary);
 	fputs(buffer_string(&text), out);
-}
-
-void summary_print_end(FILE *out, const struct profd_end *end)
-{
-	summary_print(out,
-		      &(struct summary){ .end_ns = end->time_ns, .ended = true, .totals = *end });
 }

@@ -26,6 +26,7 @@ struct summary {
 	uint64_t began_ns;       /* what @start_ns was before any samples were forgotten */
 	bool ended;              /* End came: a recording without it was cut short */
 	bool forgetful;          /* a memory limit moved @start_ns */
+	bool has_clock;          /* without it, no CPU time was meant to be sampled */
 	struct profd_end totals; /* End's; without one, see quality.h */
 	uint64_t lost[LOST_CAUSE_COUNT];
 	VECTOR(struct profd_lost) gaps; /* in time order; neighbours merge when there are many */
@@ -42,9 +43,6 @@ void summary_reset(struct summary *summary, uint64_t time_ns);
 /* Appends printable lines: samples, whole stacks, named frames, losses, unsampled time, notices. */
 void summary_put(struct buffer *out, const struct summary *summary);
 void summary_print(FILE *out, const struct summary *summary);
-
-/* The summary of a stream of which only the End is known. */
-void summary_print_end(FILE *out, const struct profd_end *end);
 
 /* What follows a count of losses: "samples lost: the client did not read them in time". */
 const char *summary_loss_text(enum profd_lost_cause cause);
