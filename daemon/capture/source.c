@@ -152,6 +152,12 @@ static int open_charged_event(struct source *source, struct site *site,
 	/* The thread has ended, or the CPU is offline. */
 	if (fd == -ESRCH || (fd == -ENODEV && event.cpu >= 0 && !event_is_hardware(attr.type)))
 		return 0;
+	/* The controller needs no enabling, but appears only once any other has been enabled. */
+	if (fd == -ENOENT && site->cgroup_fd >= 0 && !event_is_hardware(attr.type))
+		return failure_set(
+			failure, PROFD_ERROR_UNSUPPORTED,
+			"this cgroup has no perf_event controller; unmount that of "
+			"cgroup v1, or write +pids to the root's cgroup.subtree_control");
 	if (fd < 0)
 		return refuse_event(failure, &site->host, fd,
 				    source->measure ? source->measure->attribute.name : "dummy",
