@@ -190,6 +190,15 @@ static bool find_in_tables(struct unwind_rules *rules, uint64_t address, struct 
 	return false;
 }
 
+/* The loader of arm64 says that it has no caller, but only after its first instructions. */
+static bool ends_as_root(struct unwind_rules *rules, const struct function *function)
+{
+	struct frame_rule rule;
+
+	return find_in_tables(rules, function->address + function->size - 1, &rule) &&
+	       rule.kind == RULE_ROOT;
+}
+
 /* Entry code seldom has a symbol with a size, and in ld.so and musl no call-frame information. */
 static bool is_entry_code(struct unwind_rules *rules, uint64_t address)
 {
@@ -198,7 +207,8 @@ static bool is_entry_code(struct unwind_rules *rules, uint64_t address)
 	if (!rules->entry || address - rules->entry >= MAX_ENTRY_BYTES)
 		return false;
 	if (unwind_rules_find_function(rules, address, &function))
-		return rules->is_program && function.address == rules->entry;
+		return function.address == rules->entry &&
+		       (rules->is_program || ends_as_root(rules, &function));
 	return code_runs_straight(rules->abi, code_around(rules, address), rules->entry, address);
 }
 
