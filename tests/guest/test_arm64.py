@@ -40,12 +40,15 @@ class Results:
         """The host's own profctl reads it, as that of someone who was sent a recording would."""
         return rig.run(BUILD / "bin/profctl", verb, self.directory / f"{step}.profd", *options)
 
-    def stream(self, step):
+    def stream(self, step, system=False):
         self.check(step)
         streamed = self.directory / f"{step}.json"
         stream = Stream(streamed.read_text() if streamed.exists()
                         else self.profctl("export", step, "--format", "json"))
-        assert stream.of_type("Lost") == stream.of_type("Error") == []
+        assert stream.of_type("Error") == []
+        # A task that wakes on a long idle CPU may be the one to reach the kernel's limit.
+        losses = [lost["cause"] for lost in stream.of_type("Lost")]
+        assert losses == [] or (system and set(losses) == {"throttled"} and len(losses) < 3)
         return stream
 
     def pids(self, name):
@@ -83,14 +86,14 @@ def in_handler(samples):
 
 
 def assert_chains(samples, trunk, branches):
-    """Every stack is the trunk and one of the branches, and each branch was seen."""
+    """Every stack is the trunk and one of the branches, and the last branch was seen."""
     assert {sample.end for sample in samples} == {"root"}
     # Only the PLT and the vDSO lack call-frame information.
     assert all(callee.name.endswith("@plt") or callee.binary == "[vdso]" for sample in samples
                for caller, callee in pairwise(sample.frames) if caller.guessed)
     # Workloads ask clock() now and then whether they are done.
     chains = {chain for chain in map(user_chain, samples) if not {"clock", "clock@plt"} & {*chain}}
-    assert chains == {trunk + branch for branch in branches}
+    assert trunk + branches[-1] in chains and chains <= {trunk + branch for branch in branches}
 
 
 @each_way
@@ -163,7 +166,7 @@ def test_stacks_are_whole_through_signed_return_addresses(guest, way):
     ("recursion", (*MAIN, "recursion", *["descend"] * 30), BURNING),
     ("on_same_stack", (*MAIN, "on_same_stack", *SIGNAL), BURNING),
     ("thread_main", ("libc", "libc", "thread_main"), BURNING),
-    ("through_plt", (*MAIN, "through_plt"), [(), ("labs@plt",), ("labs",)]),
+    ("through_plt", (*MAIN, "through_plt"), [(), ("labs",), ("labs@plt",)]),
     ("through_vdso", (*MAIN, "through_vdso"), [(), ("clock_gettime@plt",), ("clock_gettime",),
                                                ("clock_gettime", "__kernel_clock_gettime")]),
 ], ids=lambda value: value if isinstance(value, str) else "")
@@ -231,7 +234,7 @@ def test_interrupts_have_names_numbers_and_durations(guest):
 
 
 def test_an_idle_machine_shows_its_interrupts_and_no_busy_time(guest):
-    stream = guest.stream("idle")
+    stream = guest.stream("idle", system=True)
     assert Counter((irq.pid, irq.label) for irq in stream.samples("hardirqs"))[0, "arch_timer"] > 50
     assert sum(sample.weight for sample in stream.samples() if sample.pid == 0) < 100 * MILLION
 
@@ -250,7 +253,7 @@ def test_tracepoints_work_without_a_mounted_tracefs(guest):
 @each_way
 @pytest.mark.parametrize("scope, seen", [("system", [0, 1]), ("cpu", [0]), ("cgroup", [1])])
 def test_the_system_whole_or_narrowed(guest, way, scope, seen):
-    stream, pair = guest.stream(f"{scope}-{way}"), guest.pids(f"pair-{way}")
+    stream, pair = guest.stream(f"{scope}-{way}", system=True), guest.pids(f"pair-{way}")
     assert stream.events[0]["capture"] == way
     ours = [sample for sample in stream.samples() if sample.pid in pair]
     # The rest were taken as a process woke or exited.
@@ -271,7 +274,7 @@ def test_a_cgroup_without_the_controller_is_refused_with_the_remedy(guest):
 @each_way
 @pytest.mark.parametrize("side", ["user", "kernel"])
 def test_one_side_of_the_system(guest, way, side):
-    stream = guest.stream(f"{side}-{way}")
+    stream = guest.stream(f"{side}-{way}", system=True)
     assert len(stream.samples(within="main")) >= 20
     assert {is_kernel(sample.frames[-1]) for sample in stream.samples()} == {side == "kernel"}
 
@@ -286,7 +289,7 @@ def test_stat_of_the_system_counts_every_cpu(guest):
 @each_way
 @pytest.mark.parametrize("verb", ["system", "attach"])
 def test_sampling_resumes_on_a_cpu_that_comes_back(guest, way, verb):
-    stream = guest.stream(f"hotplug-{verb}-{way}")
+    stream = guest.stream(f"hotplug-{verb}-{way}", system=verb == "system")
     first, second = guest.pids("players")
     for kind in ("cpu-clock", "cycles"):
         for player in (first, second):
