@@ -137,9 +137,8 @@ static void check_epoch(struct jit_code *jit)
 	if (jit->epoch == jit->publisher->epoch)
 		return;
 	jit->epoch = jit->publisher->epoch;
-	jit->waiting = 0;
-	vector_deinit(&jit->addresses);
-	map_deinit(&jit->by_address);
+	jit->waiting = jit->addresses.count = 0;
+	map_clear(&jit->by_address);
 }
 
 /* Fills in @location, and @line if the runtime gave one. */
