@@ -60,7 +60,7 @@ interrupt_with stop
 
 printf '[access]\nadmin_group = adm\n' >/etc/profd.conf
 trusteds=$(start_unit trusteds trusted kernel)
-run_as alice profctl attach "$trusteds" 2>refusal || true
+run_as alice profctl attach "$trusteds" --format json 2>refusal || true
 run_as trusted profctl attach "$trusteds" -F 199 -d 2s -e sched:sched_switch --off-cpu --syscalls \
 	--irqs --format json >trusted.json
 profctl system -F 199 -d 2s --format json >system.json
@@ -84,5 +84,5 @@ systemctl reload profd.service
 wait_for lacks_session 2
 
 echo "$alices $trusteds" >pids
-dpkg --purge profd
+systemctl stop profd.socket
 test ! -e /run/profd/profd.sock
