@@ -268,14 +268,17 @@ uint32_t jit_code_locate(struct jit_code *jit, uint64_t address)
 		read_names(jit);
 
 	bool named = jit->symbols && jit_symbols_find(jit->symbols, address, time_ns, &found);
-	size_t index = map_get(&jit->by_address, address) - 1;
-	struct jit_address *entry =
-		index < jit->addresses.count ? &jit->addresses.items[index] : NULL;
+	size_t index = map_get(&jit->by_address, address);
 
-	if (!entry || (named ? entry->serial != found.serial : !entry->waiting))
-		return add_address(jit, address, named ? &found : NULL);
-	entry->last_ns = time_ns;
-	return entry->location;
+	if (index) {
+		struct jit_address *entry = &jit->addresses.items[index - 1];
+
+		if (named ? entry->serial == found.serial : entry->waiting) {
+			entry->last_ns = time_ns;
+			return entry->location;
+		}
+	}
+	return add_address(jit, address, named ? &found : NULL);
 }
 
 void jit_code_count_stack(struct jit_code *jit, bool whole)
