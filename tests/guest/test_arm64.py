@@ -46,9 +46,11 @@ class Results:
         stream = Stream(streamed.read_text() if streamed.exists()
                         else self.profctl("export", step, "--format", "json"))
         assert stream.of_type("Error") == []
-        # A task that wakes on a long idle CPU may be the one to reach the kernel's limit.
-        losses = [lost["cause"] for lost in stream.of_type("Lost")]
-        assert losses == [] or (system and set(losses) == {"throttled"} and len(losses) < 3)
+        # A task that wakes on a long idle CPU may be the one to reach the kernel's limit, and
+        # without BPF the worker, which is sampled too, may fall behind as it indexes itself.
+        likely = {"throttled"} | ({"ring-full"} if stream.events[0]["capture"] == "perf" else set())
+        assert {lost["cause"] for lost in stream.of_type("Lost")} <= (likely if system else set())
+        assert stream.end["lost_samples"] <= stream.end["samples"] / 10
         return stream
 
     def pids(self, name):
