@@ -135,22 +135,27 @@ static Elf_Data *read_loaded(const struct elf_file *file, uint64_t address)
 	return NULL;
 }
 
-/* A file without section headers still has .eh_frame_hdr, which points to .eh_frame. */
-static void locate_by_segment(const struct elf_file *file, struct frame_section *section)
+static const GElf_Phdr *find_frame_segment(const struct elf_file *file)
 {
-	for (size_t i = 0; i < file->segments.count; i++) {
-		const GElf_Phdr *segment = &file->segments.items[i];
-		uint8_t header[12];
+	vector_for_each(segment, &file->segments)
+		if (segment->p_type == PT_GNU_EH_FRAME)
+			return segment;
+	return NULL;
+}
 
-		if (segment->p_type != PT_GNU_EH_FRAME ||
-		    elf_file_read(file, segment->p_offset, sizeof(header), header))
-			continue;
-		struct cursor pointer = cursor_over(header + 4, sizeof(header) - 4);
-		section->address =
-			read_encoded(&pointer, section->ident, header[1], segment->p_vaddr + 4);
-		section->data = read_loaded(file, section->address);
+/* A file without section headers still has .eh_frame_hdr, which points to .eh_frame. */
+static void locate_by_segment(const struct elf_file *file, const GElf_Phdr *segment,
+			      struct frame_section *section)
+{
+	uint8_t header[12];
+
+	if (elf_file_read(file, segment->p_offset, sizeof(header), header))
 		return;
-	}
+
+	struct cursor pointer = cursor_over(header + 4, sizeof(header) - 4);
+
+	section->address = read_encoded(&pointer, section->ident, header[1], segment->p_vaddr + 4);
+	section->data = read_loaded(file, section->address);
 }
 
 int frame_table_load_eh_frame(struct frame_table *table, const struct elf_file *file)
@@ -158,7 +163,13 @@ int frame_table_load_eh_frame(struct frame_table *table, const struct elf_file *
 	struct frame_section section = { (unsigned char *)elf_getident(file->elf, NULL),
 					 .is_eh_frame = true };
 	const GElf_Shdr *header = elf_file_section(file, ".eh_frame");
+	const GElf_Phdr *segment = find_frame_segment(file);
 
+	if (!header && !segment)
+		return 0;
+	/* libdw is about to read the whole file, and libelf then leaks the sections read before. */
+	if (!header)
+		elf_rawfile(file->elf, NULL);
 	table->cfi = dwarf_getcfi_elf(file->elf);
 	if (!table->cfi)
 		return 0;
@@ -167,7 +178,7 @@ int frame_table_load_eh_frame(struct frame_table *table, const struct elf_file *
 			elf_rawdata(elf_getscn(file->elf, header - file->sections.items), NULL);
 		section.address = header->sh_addr;
 	} else {
-		locate_by_segment(file, &section);
+		locate_by_segment(file, segment, &section);
 	}
 	return section.data && section.data->d_buf ? index_section(table, &section) : 0;
 }
@@ -195,7 +206,6 @@ static struct lone_section_file *wrap_section(const Elf64_Ehdr *original, struct
 	file->header.e_shstrndx = 2;
 	file->sections[1] = (Elf64_Shdr){ .sh_name = 1,
 					  .sh_type = SHT_PROGBITS,
-
 					  .sh_offset = sizeof(*file),
 					  .sh_size = cursor_left(&contents) };
 	file->sections[2] = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
