@@ -125,7 +125,10 @@ static void describe_death(struct session *session, const siginfo_t *how)
 {
 	struct failure *failure = &session->failure;
 
-	if (how->si_code == CLD_EXITED)
+	if (how->si_code == CLD_EXITED && how->si_status == WORKER_EXIT_OTHER_VERSION)
+		failure_set(failure, PROFD_ERROR_WORKER_DIED,
+			    "another version of profd was installed while it ran; restart it");
+	else if (how->si_code == CLD_EXITED)
 		failure_set(failure, PROFD_ERROR_WORKER_DIED,
 			    "the session's worker failed with status %d; the log of profd says why",
 			    how->si_status);
@@ -249,6 +252,7 @@ static void make_plan(struct session *session)
 		session->events[i] = json_string_value(json_array_get(start->events, i));
 	plan->interval_ms = start->interval_ms;
 	plan->setup = (struct worker_setup){
+		.version = PACKAGE_VERSION,
 		.start_ns = clock_now_ns(),
 		.start_realtime_ns = clock_read_ns(CLOCK_REALTIME),
 		.keep_ns = start->keep_ms * NS_PER_MS,

@@ -54,7 +54,11 @@ enum worker_message_type {
 	WORKER_PYTHON,          /* for capture; may come before BEGIN */
 };
 
+/* The exit status of a worker that was installed after its broker started. */
+#define WORKER_EXIT_OTHER_VERSION 3
+
 struct worker_setup {
+	char version[32];  /* first in every version */
 	uint64_t start_ns; /* CLOCK_MONOTONIC */
 	uint64_t start_realtime_ns;
 	uint64_t keep_ns;      /* the flight recorder's window, or 0 */

@@ -20,6 +20,8 @@ static size_t memory_share(const struct worker *worker, size_t divisor, size_t m
 
 static int set_up(struct worker *worker, const struct worker_setup *setup)
 {
+	if (strncmp(setup->version, worker->features.version, sizeof(setup->version)) != 0)
+		_exit(WORKER_EXIT_OTHER_VERSION);
 	worker->setup = *setup;
 	worker->features.start_monotonic_ns = setup->start_ns;
 	worker->features.start_realtime_ns = setup->start_realtime_ns;

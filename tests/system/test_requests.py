@@ -206,6 +206,19 @@ def test_samples_wait_for_a_worker_that_starts_late(root):
         assert client.read_to_end().samples()
 
 
+def test_a_worker_of_another_version_asks_for_a_restart(root):
+    version = root.profctl("--version").stdout.split()[-1].encode()
+    program = (root.prefix / "libexec/profd/profd-worker").read_bytes()
+    newer = root.directory / "newer"
+    newer.write_bytes(program.replace(version + b"\0", b"x" * len(version) + b"\0"))
+    newer.chmod(0o755)
+    use_as_worker(root, f"exec {newer}")
+    with Service(root) as service:
+        result = root.profctl("attach", Subject(root, ROOT).pid, "--socket", service.path, "-d", 1,
+                              status=1)
+    assert "restart it" in result.stderr
+
+
 def test_helpers_and_clients_do_not_outlive_a_killed_broker(service, subject):
     client = service.connect()
     session = client.start(subject.pid)
