@@ -1,10 +1,13 @@
 #include "client/profile/summary.h"
 
 #include "client/profile/names.h"
+#include "common/clock.h"
 #include "common/text.h"
 
 #define MAX_GAPS 1024
 #define MAX_NOTICES 64
+/* A command that ends sooner may just have been too quick to be sampled. */
+#define MIN_IDLE_NS (200 * NS_PER_MS)
 
 static void forget_features(struct profd_features *features)
 {
@@ -136,6 +139,7 @@ int summary_add(struct summary *summary, const struct profd_event *event)
 		return set_features(&summary->features, &event->features);
 	case PROFD_EVENT_ATTRIBUTES:
 		summary->has_clock |= event->attributes.kind == PROFD_ATTRIBUTE_CLOCK;
+		summary->has_off_cpu |= event->attributes.kind == PROFD_ATTRIBUTE_OFF_CPU;
 		return 0;
 	case PROFD_EVENT_COUNTER:
 		return reach(summary, event->counter.time_ns);
@@ -213,10 +217,21 @@ static void put_quality(struct buffer *out, const struct summary *summary)
 	buffer_put_u8(out, '\n');
 }
 
+static bool only_waited(const struct summary *summary)
+{
+	const struct profd_end *totals = &summary->totals;
+	uint64_t length_ns = summary->end_ns - summary->start_ns;
+
+	return summary_is_complete(summary) && summary->has_clock && !totals->samples &&
+	       length_ns >= MIN_IDLE_NS && totals->cpu_time_ns < length_ns / 100;
+}
+
 void summary_put(struct buffer *out, const struct summary *summary)
 {
 	put_headline(out, summary);
 	put_quality(out, summary);
+	if (only_waited(summary) && !summary->has_off_cpu)
+		buffer_put_text(out, "Note: it was idle; --off-cpu shows what it waits for\n");
 	for (enum profd_lost_cause cause = 0; cause < LOST_CAUSE_COUNT; cause++)
 		if (summary->lost[cause])
 			buffer_printf(out, "%s %s\n", format_count(summary->lost[cause]).text,

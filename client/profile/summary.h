@@ -27,6 +27,7 @@ struct summary {
 	bool ended;              /* End came: a recording without it was cut short */
 	bool forgetful;          /* a memory limit moved @start_ns */
 	bool has_clock;          /* without it, no CPU time was meant to be sampled */
+	bool has_off_cpu;
 	struct profd_end totals; /* End's; without one, see quality.h */
 	uint64_t lost[LOST_CAUSE_COUNT];
 	VECTOR(struct profd_lost) gaps; /* in time order; neighbours merge when there are many */

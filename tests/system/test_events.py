@@ -119,6 +119,13 @@ def test_a_hung_process_shows_its_time_and_with_bpf_its_stacks(anyone, known):
         assert {sample.end for sample in stream.samples("off-cpu")} == {"partial"}
 
 
+def test_an_idle_process_gets_a_pointer_to_off_cpu(anyone):
+    pid = anyone.start("sleep", "1d").pid
+    wait_until(lambda: Path(f"/proc/{pid}/stat").read_text().split()[1:3] == ["(sleep)", "S"])
+    assert "--off-cpu" in anyone.record("attach", pid, "-d", "500ms").stderr
+    assert "--off-cpu" not in anyone.record("attach", pid, "--off-cpu", "-d", "500ms").stderr
+
+
 def test_a_tracepoint_has_fields_and_stacks(root, known):
     stream = root.record("run", "-e", "sched:sched_process_exec,syscalls:sys_enter_close/period=2/",
                          "--", known, "calls")

@@ -30,8 +30,10 @@ static inline int count_descriptors(void)
 {
 	int count = 0;
 
+#ifndef PROFD_SANITIZED /* which opens its log when it first has a warning */
 	for (int fd = 0; fd < 1024; fd++)
 		count += fcntl(fd, F_GETFD) >= 0;
+#endif
 	return count;
 }
 
