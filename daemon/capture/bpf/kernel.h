@@ -93,6 +93,7 @@ struct task_struct {
 	void *stack;
 	int exit_state;
 	int pid;
+	int tgid;
 	struct mm_struct *mm;
 	struct task_exec_state *exec_state;
 	struct task_struct *real_parent;

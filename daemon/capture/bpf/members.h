@@ -137,6 +137,9 @@ static __always_inline struct member *visible_member(struct task_struct *task)
 
 	if (!member || !member->pid || member->waits_for_exec)
 		return NULL;
+	/* A thread that calls exec takes the process's id well before follow_exec() runs. */
+	if (task->pid == task->tgid)
+		member->tid = member->pid;
 	if (settings.any_process)
 		return member;
 
