@@ -110,7 +110,8 @@ static void answer_order(struct session *session, const struct driver_result *re
 	struct connection *subscriber = session_find_subscriber(session, result->ticket);
 	struct connection *client = find_client(session, result->ticket, CONNECTION_BUSY);
 
-	if (subscriber && result->error)
+	/* If the worker has died, its exit ends the stream, with the cause. */
+	if (subscriber && result->error && result->error != -EPIPE && result->error != -ECONNRESET)
 		session_drop_subscriber(session, subscriber);
 	if (!client)
 		return;
