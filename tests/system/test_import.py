@@ -72,8 +72,10 @@ def test_dwarf_stacks_are_those_of_perf(root, piped, compression):
     stream, expected = imported(root), perf_script(root)
 
     assert_same_counts(stream, expected)
+    # perf also stops at clone in the thread that calls it, where that is no entry.
     whole = [(sample, frames) for sample, (*_, frames) in zip(stream.all_samples, expected)
-             if frames and re.search("^_start$|clone", frames[-1][0]) and len(frames) > 3]
+             if frames and re.search("^_start$|clone", frames[-1][0])
+             and sum("kernel" not in binary for _, binary in frames) > 3]
     assert len(whole) > 0.8 * len(expected)
     for sample, frames in whole:
         assert sample.end == "root"

@@ -124,7 +124,7 @@ def test_it_honours_the_environment(tmux, shop, setting, coloured, plain_ascii):
 
 def test_it_always_restores_the_terminal(tmux, shop):
     before = tmux.modes()
-    ways_out = [("q", 0), ("C-c", 130), (signal.SIGTERM, 143), (signal.SIGABRT, 134), ("C-z", 148)]
+    ways_out = [("q", 0), ("C-c", 130), (signal.SIGTERM, 143), (signal.SIGQUIT, 131), ("C-z", 148)]
     for way, status in ways_out:
         tmux.shell(f"clear; ulimit -c 0; profctl top {shop}")
         tmux.wait_for("q quit")

@@ -10,15 +10,16 @@ static inline uint64_t scramble(uint64_t x)
 	return x * 6364136223846793005U % (sink | 1) * 31 % (sink | 3); /* inlined */
 }
 
+/* Volatile counters keep a loop's own instructions from landing among the slow ones. */
 __attribute__((noinline)) static void hash_keys(void) /* declared */
 {
-	for (uint64_t key = 0; key < 100000; key++)
+	for (volatile uint64_t key = 0; key < 100000; key++)
 		sink = scramble(key) + 1000; /* first */
 }
 
 __attribute__((noinline)) static void share_out(void)
 {
-	for (uint64_t people = 1; people < 100000; people++)
+	for (volatile uint64_t people = 1; people < 100000; people++)
 		sink = sink / people + UINT64_MAX / people / people; /* second */
 }
 
