@@ -7,7 +7,7 @@
 
 /* Frames are compressed whole, so this also bounds zstd's window and tables. */
 #define FRAME_BYTES (128 * KIB)
-#define COMPRESSION_LEVEL 3
+#define COMPRESSION_LEVEL 1
 
 struct recording_writer {
 	int fd;

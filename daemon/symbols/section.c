@@ -38,12 +38,14 @@ static bool reserve(struct section *section, uint64_t size)
 	return true;
 }
 
-/* For bytes that are all written at once. Huge pages take a fifth of the time to map and free. */
+/*
+ * For bytes that are all written at once. Not in huge pages: a virtual machine gives free ones back
+ * to its host, and getting them again takes five times as long as this.
+ */
 static bool reserve_whole(struct section *section, uint64_t size)
 {
 	if (!reserve(section, size))
 		return false;
-	madvise(section->bytes, size, MADV_HUGEPAGE);
 	madvise(section->bytes, size, MADV_POPULATE_WRITE);
 	return true;
 }

@@ -14,6 +14,8 @@
 #define TRAILER_TIME_FROM_END 24
 /* Above the sum of all that the programs may put in one. Pages cost nothing until they are used. */
 #define MAX_BPF_RECORD_BYTES (8 * MIB)
+#define CACHE_LINE_BYTES 64
+#define PREFETCH_BYTES (8 * KIB)
 
 static int map_part(int fd, size_t offset, size_t size, int protection, struct ring_map *ret)
 {
@@ -129,10 +131,21 @@ static bool scan_bpf(struct ring *ring, uint64_t head, struct ring_slot *ret)
 	return false;
 }
 
+/* Another CPU wrote the records, and each leads to the next, so misses would come in turn. */
+static void prefetch_ahead(struct ring *ring, uint64_t head)
+{
+	uint64_t end = MIN(head, ring->scanned + PREFETCH_BYTES);
+
+	for (ring->prefetched = MAX(ring->prefetched, ring->scanned); ring->prefetched < end;
+	     ring->prefetched += CACHE_LINE_BYTES)
+		__builtin_prefetch(at(ring, ring->prefetched), 0, 2);
+}
+
 bool ring_scan(struct ring *ring, uint64_t head, struct ring_slot *ret)
 {
 	if (ring->scanned >= head)
 		return false;
+	prefetch_ahead(ring, head);
 	return ring->kind == WORKER_RING_BPF ? scan_bpf(ring, head, ret)
 					     : scan_perf(ring, head, ret);
 }

@@ -15,6 +15,7 @@ struct ring {
 	const uint64_t *head; /* the kernel has written up to here */
 	uint64_t *tail;       /* and may overwrite up to here */
 	uint64_t scanned;
+	uint64_t prefetched;
 	struct ring_map {
 		void *start;
 		size_t size;
