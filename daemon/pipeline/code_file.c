@@ -48,7 +48,10 @@ static void code_file_destroy(struct code_file *file)
 	unwind_rules_destroy(file->rules);
 	binary_destroy(file->binary);
 	close_guard(&file->fd);
+	interner_deinit(&file->source_texts);
+	vector_deinit(&file->demangled);
 	map_deinit(&file->locations);
+	map_deinit(&file->symbols);
 	buffer_deinit(&file->notices);
 	free(file->path);
 	free(file);
@@ -247,7 +250,8 @@ static size_t memory_bytes(const struct code_file *file)
 	return (file->binary ? binary_memory_bytes(file->binary) : 0) +
 	       (file->rules ? unwind_rules_memory_bytes(file->rules) : 0) +
 	       (file->source ? source_index_memory_bytes(file->source) : 0) +
-	       file->locations.capacity * sizeof(struct map_entry);
+	       file->source_texts.bytes +
+	       (file->locations.capacity + file->symbols.capacity) * sizeof(struct map_entry);
 }
 
 void code_files_trim(struct code_files *files, size_t budget_bytes)

@@ -50,12 +50,15 @@ struct code_file {
 	struct python_runtime python;
 	struct source_index *source;
 	size_t source_limit_bytes;
+	struct interner source_texts; /* the names and paths that @source gave lately */
+	VECTOR(uint32_t) demangled;   /* by id in @source_texts */
 	struct finder finder;
 	uint32_t pid; /* a process that mapped it, in whose root its debug files lie */
 	uint32_t root;
 	struct buffer notices; /* NUL-terminated, one after another */
 
 	struct map locations; /* by file offset, in @epoch */
+	struct map symbols;   /* by a function's address, in @epoch */
 	uint64_t epoch;
 	struct line_batch *unsent_lines;
 	bool reading_lines;

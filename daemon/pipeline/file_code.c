@@ -20,8 +20,21 @@ static uint32_t add_mapping(struct catalog *catalog, const struct code_file *fil
 	return catalog_add_mapping(catalog, &mapping);
 }
 
-static uint32_t add_symbol(struct catalog *catalog, struct code_file *file, uint32_t mapping,
-			   uint64_t offset, uint64_t address)
+static uint32_t add_symbol(struct catalog *catalog, const struct code_file *file,
+			   const struct function *function, struct profd_symbol symbol)
+{
+	char name[NAME_MAX + 32];
+
+	if (function->name)
+		return add_demangled_symbol(catalog, function->name, symbol);
+	snprintf(name, sizeof(name), "%.*s+0x%" PRIx64, NAME_MAX, basename(file->path),
+		 function->address);
+	symbol.name = catalog_add_text(catalog, name);
+	return catalog_add_symbol(catalog, &symbol);
+}
+
+static uint32_t find_symbol(struct catalog *catalog, struct code_file *file, uint32_t mapping,
+			    uint64_t offset, uint64_t address)
 {
 	struct function function;
 
@@ -29,20 +42,20 @@ static uint32_t add_symbol(struct catalog *catalog, struct code_file *file, uint
 	    !unwind_rules_find_function(file->rules, address, &function))
 		return 0;
 
-	struct profd_symbol symbol = { .mapping = mapping,
-				       .offset = offset - (address - function.address),
-				       .size = function.size,
-				       .unnamed = !function.name };
+	const struct profd_symbol symbol = { .mapping = mapping,
+					     .offset = offset - (address - function.address),
+					     .size = function.size,
+					     .unnamed = !function.name };
+	uint32_t id = (uint32_t)map_get(&file->symbols, function.address);
 
-	if (function.name)
-		return add_demangled_symbol(catalog, function.name, symbol);
-
-	char name[NAME_MAX + 32];
-
-	snprintf(name, sizeof(name), "%.*s+0x%" PRIx64, NAME_MAX, basename(file->path),
-		 function.address);
-	symbol.name = catalog_add_text(catalog, name);
-	return catalog_add_symbol(catalog, &symbol);
+	/* A function has many locations, and demangling is slow. Two may share an address. */
+	if (id && catalog_symbol(catalog, id).size == symbol.size &&
+	    catalog_symbol(catalog, id).mapping == mapping)
+		return id;
+	id = add_symbol(catalog, file, &function, symbol);
+	if (id)
+		map_set(&file->symbols, function.address, id);
+	return id;
 }
 
 uint32_t file_code_add_location(struct source_lines *lines, struct code_file *file, uint64_t offset)
@@ -59,11 +72,13 @@ uint32_t file_code_add_location(struct source_lines *lines, struct code_file *fi
 		.final = !readable || !binary_has_lines(file->binary),
 	};
 
-	if (readable)
-		location.symbol = add_symbol(catalog, file, location.mapping, offset, address);
-	if (file->epoch != publisher->epoch)
+	if (file->epoch != publisher->epoch) {
 		map_deinit(&file->locations);
-	file->epoch = publisher->epoch;
+		map_deinit(&file->symbols);
+		file->epoch = publisher->epoch;
+	}
+	if (readable)
+		location.symbol = find_symbol(catalog, file, location.mapping, offset, address);
 
 	uint32_t id = catalog_put_location(catalog, &location);
 

@@ -3,12 +3,19 @@
 #include <stdio.h>
 
 #include "daemon/pipeline/source_lines.h"
+#include "daemon/symbols/ranges.h"
+
+static void forget_epoch(struct kernel_code *kernel)
+{
+	vector_deinit(&kernel->functions);
+	map_deinit(&kernel->locations);
+	map_deinit(&kernel->tracing_locations);
+}
 
 void kernel_code_deinit(struct kernel_code *kernel)
 {
 	kernel_symbols_destroy(kernel->symbols);
-	map_deinit(&kernel->locations);
-	map_deinit(&kernel->tracing_locations);
+	forget_epoch(kernel);
 }
 
 static void run_load(struct job *job)
@@ -38,9 +45,19 @@ int kernel_code_prepare(struct kernel_code *kernel)
 	return kernel->loaded ? 0 : -EAGAIN;
 }
 
+static bool is_tracing(const char *name)
+{
+	static const char *const prefixes[] = { "bpf_trace_run", "__bpf_trace_", "__traceiter_",
+						"trace_call_bpf", "perf_trace_" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
+			return true;
+	return false;
+}
+
 /* Offsets count from the module's start, so that a recording does not give the layout away. */
-static uint32_t add_location(struct catalog *catalog, const struct kernel_function *found,
-			     uint64_t address)
+static uint32_t add_symbol(struct catalog *catalog, const struct kernel_function *found)
 {
 	char path[128];
 
@@ -53,14 +70,67 @@ static uint32_t add_location(struct catalog *catalog, const struct kernel_functi
 		.offset = found->function.address - found->module_address,
 		.size = found->function.size,
 	};
+
+	return add_demangled_symbol(catalog, found->function.name, symbol);
+}
+
+/* Asking the kernel takes microseconds, so it is asked once for each function. */
+static bool find_function(struct kernel_code *kernel, uint64_t address, struct known_function *ret)
+{
+	size_t below = count_up_to_address(&kernel->functions, address);
+	struct kernel_function found;
+
+	if (below && address < kernel->functions.items[below - 1].end) {
+		*ret = kernel->functions.items[below - 1];
+		return true;
+	}
+	if (!address || !kernel->symbols || !kernel_symbols_find(kernel->symbols, address, &found))
+		return false;
+	*ret = (struct known_function){ found.function.address,
+					found.function.address + found.function.size,
+					add_symbol(&kernel->files->publisher->catalog, &found),
+					is_tracing(found.function.name) };
+	if (ret->symbol && !vector_push(&kernel->functions, *ret)) {
+		struct known_function *place = kernel->functions.items + below;
+
+		memmove(place + 1, place, (kernel->functions.count - 1 - below) * sizeof(*place));
+		*place = *ret;
+	}
+	return true;
+}
+
+static uint32_t add_location(struct kernel_code *kernel, const struct known_function *function,
+			     uint64_t address)
+{
+	struct catalog *catalog = &kernel->files->publisher->catalog;
+
+	if (!function->symbol)
+		return 0;
+
+	const struct profd_symbol symbol = catalog_symbol(catalog, function->symbol);
 	const struct profd_location location = {
 		.mapping = symbol.mapping,
-		.offset = address - found->module_address,
-		.symbol = add_demangled_symbol(catalog, found->function.name, symbol),
+		.offset = symbol.offset + (address - function->address),
+		.symbol = symbol.id,
 		.final = true,
 	};
+	uint32_t id = catalog_put_location(catalog, &location);
 
-	return catalog_put_location(catalog, &location);
+	if (function->is_tracing)
+		map_set(&kernel->tracing_locations, id, true);
+	return id;
+}
+
+/* BPF programs have no names, so this frame counts as tracing. */
+static uint32_t add_nameless_location(struct kernel_code *kernel)
+{
+	static const struct kernel_function anywhere = { { .name = "[kernel]" }, "kernel" };
+	const struct known_function function = {
+		.symbol = add_symbol(&kernel->files->publisher->catalog, &anywhere),
+		.is_tracing = true,
+	};
+
+	return add_location(kernel, &function, 0);
 }
 
 static uint32_t remember(struct kernel_code *kernel, uint64_t address, uint32_t location)
@@ -70,44 +140,24 @@ static uint32_t remember(struct kernel_code *kernel, uint64_t address, uint32_t 
 	return location;
 }
 
-static bool is_tracing(const char *name)
-{
-	static const char *const prefixes[] = { "bpf_trace_run", "__bpf_trace_", "__traceiter_",
-						"trace_call_bpf", "perf_trace_" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
-			return true;
-	return false;
-}
-
 uint32_t kernel_code_locate(struct kernel_code *kernel, uint64_t address)
 {
-	static const struct kernel_function anywhere = { { .name = "[kernel]" }, "kernel" };
-	struct publisher *publisher = kernel->files->publisher;
-	struct kernel_function found;
+	struct known_function function;
 
-	if (kernel->epoch != publisher->epoch) {
-		map_deinit(&kernel->locations);
-		map_deinit(&kernel->tracing_locations);
-		kernel->epoch = publisher->epoch;
+	if (kernel->epoch != kernel->files->publisher->epoch) {
+		forget_epoch(kernel);
+		kernel->epoch = kernel->files->publisher->epoch;
 	}
 
 	uint32_t location = (uint32_t)map_get(&kernel->locations, address);
-	bool named = !location && address && kernel->symbols &&
-		     kernel_symbols_find(kernel->symbols, address, &found);
 
 	if (location)
 		return location;
-	if (named)
-		location = add_location(&publisher->catalog, &found, address);
+	if (find_function(kernel, address, &function))
+		location = add_location(kernel, &function, address);
 	else
 		location = (uint32_t)map_get(&kernel->locations, 0)
-				   ?: remember(kernel, 0,
-					       add_location(&publisher->catalog, &anywhere, 0));
-	/* BPF programs have no names. */
-	if (!named || is_tracing(found.function.name))
-		map_set(&kernel->tracing_locations, location, true);
+				   ?: remember(kernel, 0, add_nameless_location(kernel));
 	return remember(kernel, address, location);
 }
 

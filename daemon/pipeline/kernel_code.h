@@ -4,14 +4,22 @@
 #include "daemon/pipeline/code_file.h"
 #include "daemon/symbols/kernel_symbols.h"
 
+struct known_function {
+	uint64_t address;
+	uint64_t end;
+	uint32_t symbol;
+	bool is_tracing;
+};
+
 struct kernel_code {
 	struct code_files *files;
 	struct job job;
 	bool started;
 	bool loaded;
-	struct kernel_symbols *symbols; /* NULL if the caller may not have them */
-	struct map locations;           /* by address, in @epoch */
-	struct map tracing_locations;   /* a set */
+	struct kernel_symbols *symbols;          /* NULL if the caller may not have them */
+	VECTOR(struct known_function) functions; /* in order of address, in @epoch */
+	struct map locations;                    /* by address, in @epoch */
+	struct map tracing_locations;            /* a set */
 	uint64_t epoch;
 };
 

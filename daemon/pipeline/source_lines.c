@@ -3,6 +3,7 @@
 #include "daemon/symbols/demangle.h"
 
 #define MIN_SOURCE_LIMIT_BYTES (96 * MIB)
+#define MAX_KEPT_TEXT_BYTES (2 * MIB)
 
 struct line_request {
 	uint64_t address;
@@ -10,7 +11,7 @@ struct line_request {
 	uint32_t frame_count;
 };
 
-/* As struct source_frame, with ids in the batch's own @texts. */
+/* As struct source_frame, with ids in the file's @source_texts. */
 struct found_frame {
 	uint32_t name;
 	uint32_t linkage_name;
@@ -28,8 +29,6 @@ struct line_batch {
 	bool abandoned;
 	VECTOR(struct line_request) requests;
 	VECTOR(struct found_frame) frames;
-	struct interner texts;
-	VECTOR(uint32_t) demangled; /* by id in @texts */
 	LIST_ENTRY(line_batch) link;
 };
 
@@ -51,8 +50,6 @@ static void batch_destroy(struct line_batch *batch)
 	code_file_release(batch->file);
 	vector_deinit(&batch->requests);
 	vector_deinit(&batch->frames);
-	vector_deinit(&batch->demangled);
-	interner_deinit(&batch->texts);
 	free(batch);
 }
 
@@ -65,27 +62,27 @@ void source_lines_deinit(struct source_lines *lines)
 }
 
 /* Without memory, the text is left out. */
-static uint32_t keep_text(struct line_batch *batch, const char *text)
+static uint32_t keep_text(struct code_file *file, const char *text)
 {
 	uint32_t id = 0;
 
 	if (text && *text)
-		interner_add(&batch->texts, text, strlen(text), &id);
+		interner_add(&file->source_texts, text, strlen(text), &id);
 	return id;
 }
 
 /* Demangling is slow, and the same inlined functions recur. */
-static uint32_t keep_demangled(struct line_batch *batch, uint32_t name)
+static uint32_t keep_demangled(struct code_file *file, uint32_t name)
 {
-	if (!name || (name >= batch->demangled.count && vector_resize(&batch->demangled, name + 1)))
+	if (!name || (name >= file->demangled.count && vector_resize(&file->demangled, name + 1)))
 		return name;
-	if (!batch->demangled.items[name]) {
+	if (!file->demangled.items[name]) {
 		AUTO_BUFFER struct buffer scratch = { 0 };
 
-		batch->demangled.items[name] =
-			keep_text(batch, demangle(interner_text(&batch->texts, name), &scratch));
+		file->demangled.items[name] = keep_text(
+			file, demangle(interner_text(&file->source_texts, name), &scratch));
 	}
-	return batch->demangled.items[name];
+	return file->demangled.items[name];
 }
 
 static void look_up(struct line_batch *batch, struct line_request *request)
@@ -98,12 +95,12 @@ static void look_up(struct line_batch *batch, struct line_request *request)
 	for (size_t i = 0; i < count; i++) {
 		struct found_frame *frame = &batch->frames.items[batch->frames.count++];
 
-		frame->linkage_name = keep_text(batch, frames[i].name);
-		frame->name = keep_demangled(batch, frame->linkage_name);
-		frame->file = keep_text(batch, frames[i].file);
+		frame->linkage_name = keep_text(batch->file, frames[i].name);
+		frame->name = keep_demangled(batch->file, frame->linkage_name);
+		frame->file = keep_text(batch->file, frames[i].file);
 		frame->line = frames[i].line;
 		frame->column = frames[i].column;
-		frame->declared_file = keep_text(batch, frames[i].declared_file);
+		frame->declared_file = keep_text(batch->file, frames[i].declared_file);
 		frame->declared_line = frames[i].declared_line;
 	}
 	request->frame_count = (uint32_t)count;
@@ -141,7 +138,7 @@ static void run_batch(struct job *job)
 static uint32_t publish_text(struct line_batch *batch, uint32_t id)
 {
 	return catalog_add_text(&batch->file->files->publisher->catalog,
-				interner_text(&batch->texts, id));
+				interner_text(&batch->file->source_texts, id));
 }
 
 /* For the function that holds the code, the symbol table's name stands if there is one. */
@@ -202,6 +199,10 @@ static void finish_batch(struct job *job)
 		publish_lines(batch, request,
 			      request->frame_count ? &batch->frames.items[first] : NULL);
 		first += request->frame_count;
+	}
+	if (batch->file->source_texts.bytes > MAX_KEPT_TEXT_BYTES) {
+		interner_deinit(&batch->file->source_texts);
+		vector_deinit(&batch->file->demangled);
 	}
 	code_file_flush_notices(batch->file);
 	batch->file->reading_lines = false;
