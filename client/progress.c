@@ -1,5 +1,6 @@
 #include "client/progress.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -36,10 +37,28 @@ void progress_draw(struct progress *progress, uint64_t done, uint64_t total)
 	fprintf(stderr, "\r%s: %d%%", progress->activity, (int)(100 * done / MAX(total, 1)));
 }
 
-void progress_step_in_file(struct progress *progress, int fd)
+static void draw_file_position(struct progress *progress, int fd)
 {
 	struct stat status;
 
-	if (progress_is_due(progress) && !fstat(fd, &status))
+	if (!fstat(fd, &status) && S_ISREG(status.st_mode))
 		progress_draw(progress, (uint64_t)lseek(fd, 0, SEEK_CUR), (uint64_t)status.st_size);
+}
+
+void progress_step_in_file(struct progress *progress, int fd)
+{
+	if (progress_is_due(progress))
+		draw_file_position(progress, fd);
+}
+
+void progress_await_helper(struct progress *progress, int input_fd, int output_fd)
+{
+	struct pollfd output = { output_fd, POLLIN };
+
+	if (!progress->due_ns)
+		return;
+	do {
+		if (clock_now_ns() >= progress->due_ns)
+			draw_file_position(progress, input_fd);
+	} while (!poll(&output, 1, INTERVAL_NS / NS_PER_MS));
 }

@@ -29,3 +29,6 @@ static inline void progress_step(struct progress *progress, uint64_t done, uint6
 
 /* For work that reads @fd from its start to its end. */
 void progress_step_in_file(struct progress *progress, int fd);
+
+/* Waits until @output_fd can be read, while a helper reads its copy of @input_fd. */
+void progress_await_helper(struct progress *progress, int input_fd, int output_fd);

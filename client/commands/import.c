@@ -11,6 +11,7 @@
 #include "client/profile/load.h"
 #include "client/profile/print.h"
 #include "client/profile/store.h"
+#include "client/progress.h"
 #include "client/session/output_file.h"
 #include "common/log.h"
 #include "common/programs.h"
@@ -158,14 +159,28 @@ static int start_helper(const struct import_options *options, int input_fd, pid_
 	return error ? log_errno(-error, "cannot start %s", path) : take_fd(&reading);
 }
 
-/* The output keeps what it held until there is something to put in its place. */
-static int copy_recording(int fd, struct output_file *output)
+/* Such an output cannot be read back for a summary, so the helper prints its notices. */
+static bool has_live_notices(const struct output_file *output)
 {
-	char batch[64 * KIB];
-	ssize_t count;
+	return output->is_stdout || !output->is_regular;
+}
 
-	for (bool first = true; (count = TEMP_FAILURE_RETRY(read(fd, batch, sizeof(batch)))) > 0;
-	     first = false) {
+/* The output keeps what it held until there is something to put in its place. */
+static int copy_recording(int fd, int input_fd, struct output_file *output)
+{
+	AUTO(progress_clear) struct progress progress = { 0 };
+	char batch[64 * KIB];
+
+	if (!has_live_notices(output))
+		progress = progress_begin("Importing");
+	for (bool first = true;; first = false) {
+		progress_await_helper(&progress, input_fd, fd);
+
+		ssize_t count = TEMP_FAILURE_RETRY(read(fd, batch, sizeof(batch)));
+
+		if (count <= 0)
+			return count ? log_errno(-errno, "cannot read from " HELPER) : 0;
+
 		int error = first ? output_file_commit(output) : 0;
 
 		if (error)
@@ -177,7 +192,6 @@ static int copy_recording(int fd, struct output_file *output)
 				return output_file_complain(output, -errno);
 		}
 	}
-	return count ? log_errno(-errno, "cannot read from " HELPER) : 0;
 }
 
 static bool convert(struct import_options *options, int input_fd, struct output_file *output)
@@ -185,7 +199,7 @@ static bool convert(struct import_options *options, int input_fd, struct output_
 	pid_t pid = 0;
 	int status = 0;
 
-	if (output->is_stdout || !output->is_regular)
+	if (has_live_notices(output))
 		add_word(options, "-n");
 	add_word(options, "--");
 	add_word(options, strcmp(options->input, "-") == 0 ? "standard input" : options->input);
@@ -195,7 +209,7 @@ static bool convert(struct import_options *options, int input_fd, struct output_
 	if (recording_fd < 0)
 		return false;
 
-	int error = copy_recording(recording_fd, output);
+	int error = copy_recording(recording_fd, input_fd, output);
 	if (error)
 		kill(pid, SIGTERM);
 	TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
@@ -208,7 +222,7 @@ static int summarise(const struct output_file *output)
 {
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
 
-	if (output->is_stdout || !output->is_regular)
+	if (has_live_notices(output))
 		return 0;
 	if (output->in_store) {
 		store_prune();

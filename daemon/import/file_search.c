@@ -132,16 +132,33 @@ static int open_in_place(const struct search_places *places, const struct target
 	return -ESTALE;
 }
 
-static int find_binary(const struct search_places *places, const struct target_request *request)
+static bool consider_debug_directories(struct choice *choice, const struct search_places *places,
+				       const char *path)
 {
-	struct choice choice = { request->build_id, -ENOENT };
-
 	for (const char *const *directory = places->debug_directories; *directory; directory++)
-		if (consider_directory(&choice, *directory, request->path))
-			return choice.fd;
-	if (!consider(&choice, open_in_place(places, request)))
+		if (consider_directory(choice, *directory, path))
+			return true;
+	return false;
+}
+
+static int find_binary(struct file_search *search, const struct target_request *request)
+{
+	const struct search_places *places = search->places;
+	struct choice choice = { request->build_id, -ENOENT };
+	bool has_sysroot = places->sysroot_fd >= 0;
+
+	/* Without a build id, the inode is the only proof, and only the original has it. */
+	if (!choice.build_id[0] && request->inode && !has_sysroot &&
+	    consider(&choice, open_in_place(places, request)))
+		return choice.fd;
+
+	bool is_copy = consider_debug_directories(&choice, places, request->path);
+
+	if (!is_copy && !consider(&choice, open_in_place(places, request)))
 		consider(&choice,
 			 open_by_build_id(places->build_id_cache, choice.build_id, "/elf"));
+	if (choice.fd >= 0 && !choice.build_id[0] && (is_copy || has_sysroot))
+		search->took_on_trust = true;
 	return choice.fd;
 }
 
@@ -189,12 +206,12 @@ static int find_host_file(const struct search_places *places, const char *path)
 static int open_for_pipeline(struct target *target, const struct target_request *request,
 			     uint32_t *root)
 {
-	const struct file_search *search = container_of(target, struct file_search, target);
+	struct file_search *search = container_of(target, struct file_search, target);
 
 	switch (request->what) {
 	case OPENER_MAPPED_FILE:
 		return strcmp(request->path, VDSO_PATH) == 0 ? find_vdso(search, request)
-							     : find_binary(search->places, request);
+							     : find_binary(search, request);
 	case OPENER_TARGET_FILE:
 		/* A perf map has no build id, and another machine's pids mean nothing here. */
 		if (!search->is_running_release && search->places->sysroot_fd < 0 &&

@@ -29,6 +29,7 @@ struct file_search {
 	bool is_running_release;
 	int kallsyms_fd; /* or -1 */
 	bool kallsyms_is_live;
+	bool took_on_trust;    /* a binary, with nothing to show that it is the one that ran */
 	uint64_t kernel_shift; /* from a recorded address to the same place in that list */
 };
 

@@ -219,6 +219,11 @@ static void put_notices(struct import *import)
 			 import->file.early_end);
 		pipeline_put_notice(import->pipeline, PROFD_ERROR_TRUNCATED, message);
 	}
+	if (import->search.took_on_trust)
+		pipeline_put_notice(import->pipeline, PROFD_ERROR_BAD_FILE,
+				    "perf recorded no build ids, so binaries under --sysroot and "
+				    "--debug-dir were taken on trust; record with --buildid-mmap "
+				    "to have them checked");
 	if (import->lacks_kernel_names)
 		pipeline_put_notice(import->pipeline, PROFD_ERROR_BAD_FILE,
 				    "no names for the recorded kernel; give a copy of its "

@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -166,6 +167,29 @@ def test_a_binary_rebuilt_since_a_recording_without_build_ids_is_not_used(root):
     assert "not the file that ran" in stream.stderr
 
 
+def test_without_build_ids_the_original_comes_before_a_file_of_its_name(root):
+    program = shutil.copy(root.workload("two_paths.c"), root.directory)
+    record(root, *CLOCK, "-z", program=program)
+    impostor = root.workload("two_paths.c", "-DHOT=impostor")
+    stream = imported(root, "--debug-dir", impostor.parent)
+    assert stream.samples(within="burn") and "on trust" not in stream.stderr
+
+    os.unlink(program)
+    stream = imported(root, "--debug-dir", root.workload("two_paths.c").parent)
+    assert stream.samples(within="burn") and "on trust" in stream.stderr
+
+
+@pytest.mark.parametrize("listing, names", [("map", {None}), ("dump", {"first", "second", "third"})])
+def test_generated_code_is_named_only_where_times_tell_its_turns_apart(root, listing, names):
+    root.run(*RECORD, *CLOCK, "-k", "mono", "-o", "perf.data",
+             root.workload("generated.c"), 100, listing)
+    stream = imported(root)
+    generated = [sample for sample in stream.samples() if sample.frames[-1].binary == "[jit]"]
+    Path(f"/tmp/perf-{generated[0].pid}.map").unlink(missing_ok=True)
+    assert {sample.names[-1] for sample in generated} == names
+    assert all(sample.names[-1] in (None, sample.thread) for sample in generated)
+
+
 @pytest.mark.slow
 def test_kernel_symbols_from_another_boot(root):
     record(root, "-e", "cpu-clock:k", "-F", "20000", "-g")
@@ -190,6 +214,22 @@ def test_a_truncated_file_gives_what_it_holds(root, piped):
     assert "cut short" in part.stderr and "cut short" not in whole.stderr
     assert 0.4 < len(part.samples()) / len(whole.samples()) < 0.6
     assert part.samples(within="burn")
+
+
+def test_a_long_import_shows_progress_on_a_terminal(root):
+    """It is made long by a helper that starts late."""
+    record(root, *CLOCK)
+    helper = root.directory / "libexec/profd/profd-import"
+    helper.parent.mkdir(parents=True)
+    helper.write_text(f'#!/bin/sh\nsleep 1; exec {root.prefix}/libexec/profd/profd-import "$@"')
+    helper.chmod(0o755)
+    (root.directory / "bin").mkdir()
+    profctl = shutil.copy(root.prefix / "bin/profctl", root.directory / "bin")
+    screen, terminal = os.openpty()
+    root.run(profctl, "import", "-o", "imported.profd", stderr=terminal)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        assert re.match(rb"(\rImporting: \d+%)+\r\x1b\[K", shown.read(4096))
 
 
 def made_up(arch="x86_64", feature=None, data=b"", kind=None):
