@@ -34,6 +34,7 @@ struct jit_code {
 	uint64_t oldest_map_realtime_ns;
 	struct jit_symbols *symbols;
 	bool from_dump;
+	bool reported_unreadable;
 	uint64_t writing_since_ns;
 	uint64_t read_at_ns; /* on the source's clock, as are all times here */
 
@@ -203,6 +204,21 @@ static void settle_older_than(struct jit_code *jit, uint64_t time_ns)
 	}
 }
 
+static void report_unreadable(struct jit_code *jit)
+{
+	int error = jit_symbols_error(jit->symbols);
+
+	if (!error || jit->reported_unreadable)
+		return;
+	jit->reported_unreadable = true;
+	publisher_notice(jit->publisher, PROFD_ERROR_BAD_FILE,
+			 "the %s of process %u %s, so some generated code has no names",
+			 jit->from_dump ? "jitdump file" : "perf map", jit->pid,
+			 error == -EBADMSG ? "is damaged"
+			 : error == -EFBIG ? "lists too many functions"
+					   : "cannot be read");
+}
+
 static void read_names(struct jit_code *jit)
 {
 	/* An imported process is over, and its file is read once. */
@@ -216,6 +232,7 @@ static void read_names(struct jit_code *jit)
 					jit->target->look_ahead ? jit->read_at_ns : 0) > 0;
 	uint64_t horizon_ns = present_ns(jit) - MIN(present_ns(jit), NAME_DELAY_NS);
 
+	report_unreadable(jit);
 	for (size_t i = 0; grew && jit->waiting && i < jit->addresses.count; i++)
 		if (jit->addresses.items[i].waiting)
 			name_late(jit, &jit->addresses.items[i]);
@@ -305,7 +322,7 @@ static void give_hints(struct jit_code *jit, const struct address_space *space, 
 			publisher_notice(
 				publisher, PROFD_ERROR_RUNTIME_HINT,
 				"Java methods have no names: run 'jcmd %u Compiler.perfmap' "
-				"before the capture ends",
+				"as the capture starts, and again before it ends",
 				jit->status.own_pid);
 	} else if (nameless && (maps_file(space, "*/node") || maps_file(space, "*/libnode.so*"))) {
 		publisher_notice(publisher, PROFD_ERROR_RUNTIME_HINT,

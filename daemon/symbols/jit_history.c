@@ -1,6 +1,7 @@
 #include "daemon/symbols/jit_history.h"
 
 #define PAGE_BITS 12
+#define PART_BITS (PAGE_BITS - 6)
 #define MAX_FUNCTION_BYTES (64 * MIB)
 #define MAX_HISTORY_BYTES (256 * MIB)
 #define PAGE_COST_BYTES 128
@@ -9,6 +10,7 @@
 struct page {
 	VECTOR(struct jit_code *) codes;
 	uint64_t settled_ns; /* nothing here is known to have been replaced since */
+	uint64_t reused;     /* a bit for each 64th of the page in which something was */
 };
 
 static uint64_t first_page(const struct jit_code *code)
@@ -19,6 +21,16 @@ static uint64_t first_page(const struct jit_code *code)
 static uint64_t last_page(const struct jit_code *code)
 {
 	return (code->address + code->size - 1) >> PAGE_BITS;
+}
+
+/* The bits of page.reused that @code touches in the page of that @number. */
+static uint64_t parts_of(const struct jit_code *code, uint64_t number)
+{
+	uint64_t first = number == first_page(code) ? code->address >> PART_BITS & 63 : 0;
+	uint64_t last =
+		number == last_page(code) ? (code->address + code->size - 1) >> PART_BITS & 63 : 63;
+
+	return UINT64_MAX << first & UINT64_MAX >> (63 - last);
 }
 
 static size_t code_bytes(const struct jit_code *code)
@@ -44,6 +56,7 @@ static void retire(struct jit_history *history, struct jit_code *code, struct ji
 			if (page->codes.items[i] == code) {
 				page->codes.items[i] = page->codes.items[--page->codes.count];
 				page->settled_ns = MAX(page->settled_ns, moment.latest_ns);
+				page->reused |= parts_of(code, number);
 			}
 		}
 	}
@@ -119,7 +132,8 @@ static int place(struct jit_history *history, struct jit_code *code, struct jit_
 			retire(history, code, (struct jit_moment){ 0 });
 			return -ENOMEM;
 		}
-		code->from_ns = MAX(code->from_ns, page->settled_ns);
+		if (page->reused & parts_of(code, number))
+			code->from_ns = MAX(code->from_ns, page->settled_ns);
 	}
 	return 1;
 }

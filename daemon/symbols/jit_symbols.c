@@ -12,6 +12,7 @@
 #define BATCH_BYTES (64 * KIB)
 #define MAX_LINE_BYTES MIB
 #define MAX_RECORD_BYTES (80 * MIB)
+#define MAX_FILE_NAME_BYTES (16 * MIB)
 #define TAIL_BYTES 64
 #define FILE_TIME_SLACK_NS (10 * NS_PER_MS) /* file times advance by ticks */
 
@@ -126,6 +127,16 @@ static int parse_dump_header(struct jit_symbols *symbols, struct cursor *bytes)
 	return 0;
 }
 
+/* Node.js 20 writes freed memory for file names, whose NULs throw the entries out of step. */
+static bool entries_fill(struct cursor record)
+{
+	for (uint64_t count = cursor_u64(&record); count && !record.failed; count--) {
+		cursor_take(&record, 16); /* address, line, discriminator */
+		cursor_string(&record);
+	}
+	return !record.failed && cursor_left(&record) < DUMP_ALIGNMENT;
+}
+
 static int parse_debug_info(struct jit_symbols *symbols, struct cursor record)
 {
 	const char *file = NULL;
@@ -133,6 +144,8 @@ static int parse_debug_info(struct jit_symbols *symbols, struct cursor record)
 
 	symbols->lines.count = 0;
 	symbols->lines_address = cursor_u64(&record);
+	if (!entries_fill(record) || symbols->files.bytes > MAX_FILE_NAME_BYTES)
+		return 0;
 	for (uint64_t count = cursor_u64(&record); count; count--) {
 		uint64_t address = cursor_u64(&record) - symbols->line_shift;
 		uint32_t line = cursor_u32(&record);
@@ -141,8 +154,6 @@ static int parse_debug_info(struct jit_symbols *symbols, struct cursor record)
 
 		const char *name = cursor_string(&record);
 
-		if (record.failed)
-			break;
 		if (strcmp(name, "\xff") != 0) { /* which repeats the previous name */
 			if (interner_add(&symbols->files, name, strlen(name), &id) < 0)
 				return -ENOMEM;
@@ -152,10 +163,6 @@ static int parse_debug_info(struct jit_symbols *symbols, struct cursor record)
 				(struct jit_line){ address - symbols->lines_address, line, file }))
 			return -ENOMEM;
 	}
-	/* Node.js 20 writes freed memory for file names, whose NULs throw the entries out of step.
-	 */
-	if (record.failed || cursor_left(&record) >= DUMP_ALIGNMENT)
-		symbols->lines.count = 0;
 	return sort_by_address(&symbols->lines);
 }
 
@@ -307,6 +314,11 @@ int jit_symbols_refresh(struct jit_symbols *symbols, uint64_t now_ns)
 	return symbols->changed ? 1 : symbols->error;
 }
 
+int jit_symbols_error(const struct jit_symbols *symbols)
+{
+	return symbols->error;
+}
+
 void jit_symbols_forget(struct jit_symbols *symbols, uint64_t time_ns)
 {
 	jit_history_forget(&symbols->history, time_ns);
@@ -317,8 +329,8 @@ bool jit_symbols_find(struct jit_symbols *symbols, uint64_t address, uint64_t ti
 {
 	const struct jit_code *code = jit_history_find(&symbols->history, address, time_ns);
 
-	/* What could not be read may have replaced it. */
-	if (!code || (symbols->error && time_ns > symbols->moment.latest_ns))
+	/* What could not be read may have replaced it, at any time since the last sound read. */
+	if (!code || (symbols->error && time_ns > symbols->refreshed_ns))
 		return false;
 
 	size_t count = count_up_to_address(&code->lines, address - code->address);

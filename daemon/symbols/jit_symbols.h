@@ -32,6 +32,9 @@ void jit_symbols_destroy(struct jit_symbols *symbols);
  */
 int jit_symbols_refresh(struct jit_symbols *symbols, uint64_t now_ns);
 
+/* Why the file cannot be read any further, such as -EBADMSG or -EFBIG; or 0. */
+int jit_symbols_error(const struct jit_symbols *symbols);
+
 /* Lets go of functions that were replaced before @time_ns; no earlier time will be asked for. */
 void jit_symbols_forget(struct jit_symbols *symbols, uint64_t time_ns);
 

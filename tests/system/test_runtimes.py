@@ -59,13 +59,35 @@ def test_rust(machine, flags, spin):
             "chain::main", "chain::outer", "chain::leaf", spin]
 
 
-def test_a_perf_map_in_a_container_follows_a_reused_address(root):
+def profile_generated(root, *arguments):
+    """In a container. Gives the stream, and the threads and names of its generated code."""
     build(root, source="generated.c")
-    stream = root.record("run", "--", "unshare", "--mount", "--pid", "--fork", "sh", "-c",
-                         "mount -t tmpfs none /tmp && exec ./program 500")
-    seen = {(sample.thread, sample.names[-1]) for sample in stream.samples()
-            if sample.frames and sample.frames[-1].binary == "[jit]" and sample.names[-1]}
-    assert seen == {("first", "first"), ("second", "second"), ("third", "third")}
+    script = 'mount -t tmpfs none /tmp && cp program /tmp && cd /tmp && exec ./program 500 "$@"'
+    stream = root.record("run", "--", "unshare", "--mount", "--pid", "--fork", "sh", "-c", script,
+                         "-", *arguments)
+    samples = [sample for sample in stream.samples()
+               if sample.frames and sample.frames[-1].binary == "[jit]"]
+    assert {(sample.end, *sample.names[-3:-1]) for sample in samples} == {("root", "main", "enter")}
+    return stream, {(sample.thread, sample.names[-1]) for sample in samples}
+
+
+OWN_NAMES = {(name, name) for name in ("first", "second", "third")}
+
+
+@pytest.mark.parametrize("damage", [[], ["damaged"]], ids=["sound", "damaged"])
+def test_a_perf_map_in_a_container_follows_a_reused_address(root, damage):
+    _, seen = profile_generated(root, "map", *damage)
+    assert {(thread, name) for thread, name in seen if name} == OWN_NAMES
+
+
+def test_a_jitdump_file_in_a_container_names_every_turn_of_a_reused_address(root):
+    assert profile_generated(root, "dump")[1] == OWN_NAMES
+
+
+def test_a_damaged_jitdump_file_costs_only_the_names_after_the_damage(root):
+    stream, seen = profile_generated(root, "dump", "damaged")
+    assert {(thread, name) for thread, name in seen if name} == OWN_NAMES - {("third", "third")}
+    assert ("third", None) in seen and "is damaged" in stream.stderr
 
 
 def profile_node(machine, *flags):
@@ -88,6 +110,7 @@ def test_node_without_flags_has_whole_stacks_and_a_hint(root):
                  if sample.frames and sample.frames[-1].binary == "[jit]"]
     assert len(generated) >= 100
     assert sum(sample.end == "root" for sample in generated) >= 0.99 * len(generated)
+    assert all("node::Start" in sample.names for sample in generated if sample.end == "root")
     assert "--perf-basic-prof" in stream.stderr
 
 
@@ -131,8 +154,11 @@ def profile_java(machine, process, write_map):
 def test_the_jvm_with_frame_pointers_and_a_perf_map(root):
     with java(root, "-XX:+PreserveFramePointer") as process:
         _, stream = profile_java(root, process, write_map=True)
-    assert_chain(stream, ["void Chain.outer(int)", "int Chain.leaf(int)",
-                          "int Chain.spin(int, int)"])
+    samples = assert_chain(stream, ["void Chain.outer(int)", "int Chain.leaf(int)",
+                                    "int Chain.spin(int, int)"])
+    for sample in samples:
+        assert sample.names[-4] in ("Interpreter", "void Chain.main(java.lang.String[])")
+        assert "JavaMain" in sample.names
 
 
 @pytest.mark.slow
@@ -140,4 +166,5 @@ def test_a_jvm_without_a_map_gets_the_command_to_run(root):
     with java(root) as process:
         notices, stream = profile_java(root, process, write_map=False)
     assert f"jcmd {process.pid} Compiler.perfmap" in notices
-    assert stream.whole_share() > 0.99 or "-XX:+PreserveFramePointer" in notices
+    # Usually they are cut short, but the compiler may happen to leave the register alone.
+    assert stream.whole_share() > 0.75 or "-XX:+PreserveFramePointer" in notices

@@ -57,7 +57,8 @@ static void a_reused_address_has_no_name_while_it_is_in_doubt(void **state)
 
 	write_text(&runtime, "1000 100 old\n", 100);
 	write_text(&runtime, "", 200);
-	write_text(&runtime, "1000 10 new\n1050 10 neighbour\n", 300);
+	write_text(&runtime, "1000 10 new\n1050 10 neighbour\n1100 10 apart\n", 300);
+	assert_string_equal(name_at(&runtime, 0x1100, 250), "apart");
 	assert_string_equal(name_at(&runtime, 0x1000, 150), "old");
 	assert_string_equal(name_at(&runtime, 0x1050, 150), "old");
 	assert_string_equal(name_at(&runtime, 0x1000, 250), "");
@@ -183,9 +184,10 @@ static void a_damaged_dump_keeps_only_its_earlier_names(void **state)
 	AUTO(runtime_stop) struct runtime runtime = start_dump();
 
 	write_load(&runtime, 100, 0x1000, 0x10, "early");
+	write_text(&runtime, "", 150);
 	assert_int_equal(write_text(&runtime, "not a record, by any means", 200), -EBADMSG);
 	assert_string_equal(name_at(&runtime, 0x1000, 150), "early");
-	assert_string_equal(name_at(&runtime, 0x1000, 250), "");
+	assert_string_equal(name_at(&runtime, 0x1000, 151), "");
 }
 
 UNIT_MAIN(cmocka_unit_test(a_map_is_read_as_it_grows),
