@@ -193,11 +193,18 @@ static void catch_up(struct pipeline *pipeline, struct subscriber *subscriber)
 	processes_restate(&pipeline->processes, subscriber);
 }
 
+static void count_from_now(const struct pipeline *pipeline, struct subscriber *subscriber)
+{
+	subscriber->cpu_time_base_ns = pipeline->cpu_time_ns;
+	vector_for_each(attribute, &pipeline->attributes)
+		subscriber_count_from(subscriber, &attribute->counter);
+}
+
 void pipeline_subscribe(struct pipeline *pipeline, struct subscriber *subscriber,
 			struct event_sink *sink, const struct profd_features *features)
 {
 	subscriber_init(subscriber, &pipeline->publisher.catalog, sink);
-	subscriber->cpu_time_base_ns = pipeline->cpu_time_ns;
+	count_from_now(pipeline, subscriber);
 	LIST_INSERT_HEAD(&pipeline->publisher.subscribers, subscriber, link);
 	subscriber_put(subscriber,
 		       &(struct profd_event){ PROFD_EVENT_FEATURES, .features = *features });
@@ -250,7 +257,7 @@ static void turn_epoch(struct pipeline *pipeline, bool reset)
 		MAX(pipeline->usual_catalog_bytes, 2 * catalog_bytes(&publisher->catalog));
 	LIST_FOREACH(subscriber, &publisher->subscribers, link) {
 		if (reset)
-			subscriber->cpu_time_base_ns = pipeline->cpu_time_ns;
+			count_from_now(pipeline, subscriber);
 		restate(pipeline, subscriber);
 	}
 }

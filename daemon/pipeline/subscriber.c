@@ -259,6 +259,24 @@ static void put_end(struct subscriber *subscriber, const struct profd_end *end)
 	send(subscriber, &event);
 }
 
+void subscriber_count_from(struct subscriber *subscriber, const struct profd_counter *counter)
+{
+	if (counter->attributes <= MAX_COUNTED_ATTRIBUTES)
+		subscriber->counter_bases[counter->attributes] = *counter;
+}
+
+static void subtract_base(const struct subscriber *subscriber, struct profd_counter *counter)
+{
+	if (counter->attributes > MAX_COUNTED_ATTRIBUTES)
+		return;
+
+	const struct profd_counter *base = &subscriber->counter_bases[counter->attributes];
+
+	counter->value -= MIN(base->value, counter->value);
+	counter->enabled_ns -= MIN(base->enabled_ns, counter->enabled_ns);
+	counter->running_ns -= MIN(base->running_ns, counter->running_ns);
+}
+
 /* Threads, attributes and counters: a new epoch states them again. */
 static void put_state(struct subscriber *subscriber, const struct profd_event *original)
 {
@@ -267,6 +285,8 @@ static void put_state(struct subscriber *subscriber, const struct profd_event *o
 	subscriber->missed_events |= subscriber->sink->pressure == SINK_STALLED;
 	if (subscriber->missed_events)
 		return;
+	if (event.type == PROFD_EVENT_COUNTER)
+		subtract_base(subscriber, &event.counter);
 	if (event.type == PROFD_EVENT_COMMAND)
 		event.thread.name = define_string(subscriber, event.thread.name);
 	if (event.type == PROFD_EVENT_ATTRIBUTES && event.attributes.id < 64 &&

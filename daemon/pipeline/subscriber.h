@@ -10,6 +10,7 @@
 #include "daemon/pipeline/catalog.h"
 
 #define LOST_CAUSES (PROFD_LOST_DAMAGED + 1)
+#define MAX_COUNTED_ATTRIBUTES 64
 
 enum sink_pressure {
 	SINK_FLOWING,
@@ -38,6 +39,7 @@ struct subscriber {
 	uint64_t clock_attributes;   /* a bit for each id */
 	struct profd_end totals;
 	uint64_t cpu_time_base_ns;
+	struct profd_counter counter_bases[MAX_COUNTED_ATTRIBUTES + 1]; /* by attribute */
 	struct profd_lost untold[LOST_CAUSES];
 	uint64_t dropped;
 	bool is_closing;    /* it takes only the revisions that it is owed, and its End */
@@ -56,3 +58,6 @@ void subscriber_deinit(struct subscriber *subscriber);
  * come while the catalog still holds the old one. An End gets this subscriber's totals.
  */
 void subscriber_put(struct subscriber *subscriber, const struct profd_event *event);
+
+/* Its totals count from @counter on, so that they cover the same time as its samples. */
+void subscriber_count_from(struct subscriber *subscriber, const struct profd_counter *counter);

@@ -7,6 +7,10 @@ struct replay {
 	struct catalog catalog; /* of the epoch at hand; its ids are those of the stream */
 	struct subscriber subscriber;
 	uint64_t now_ns;
+	/* Each stream counts from its own start. These are by attribute, and count from the
+	 * first's. */
+	struct profd_counter totals[MAX_COUNTED_ATTRIBUTES + 1];
+	struct profd_counter totals_before_stream[MAX_COUNTED_ATTRIBUTES + 1];
 };
 
 DEFINE_GUARD(struct replay *, replay_destroy)
@@ -94,6 +98,24 @@ static void put_timed(struct replay *replay, struct profd_event event, bool outl
 	subscriber_put(&replay->subscriber, &event);
 }
 
+static void put_counter(struct replay *replay, struct profd_event event)
+{
+	struct profd_counter *counter = &event.counter;
+
+	if (counter->attributes > MAX_COUNTED_ATTRIBUTES)
+		return;
+
+	const struct profd_counter *before = &replay->totals_before_stream[counter->attributes];
+
+	counter->value += before->value;
+	counter->enabled_ns += before->enabled_ns;
+	counter->running_ns += before->running_ns;
+	replay->totals[counter->attributes] = *counter;
+	if (counter->time_ns < replay->window.from_ns)
+		subscriber_count_from(&replay->subscriber, counter);
+	put_timed(replay, event, false);
+}
+
 static void put_event(struct replay *replay, const struct profd_event *event)
 {
 	switch (event->type) {
@@ -123,6 +145,9 @@ static void put_event(struct replay *replay, const struct profd_event *event)
 		if (replay->streams_begun == replay->window.streams.count)
 			subscriber_put(&replay->subscriber, event);
 		break;
+	case PROFD_EVENT_COUNTER:
+		put_counter(replay, *event);
+		break;
 	case PROFD_EVENT_ATTRIBUTES:
 	case PROFD_EVENT_TRACEPOINT_FORMAT:
 		subscriber_put(&replay->subscriber, event);
@@ -143,6 +168,7 @@ static int begin_stream(struct replay *replay)
 	AUTO_BUFFER struct buffer stream = replay->window.streams.items[replay->streams_begun];
 
 	replay->window.streams.items[replay->streams_begun++] = (struct buffer){ 0 };
+	memcpy(replay->totals_before_stream, replay->totals, sizeof(replay->totals));
 	profd_decoder_destroy(take_ptr(replay->decoder));
 	return profd_decoder_create(&replay->decoder)
 		       ?: profd_decoder_feed(replay->decoder, stream.data, stream.size);
