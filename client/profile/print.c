@@ -83,9 +83,13 @@ static void put_nameless(struct buffer *out, const struct profile *profile,
 	vector_for_each(nameless, &quality->nameless) {
 		const struct profile_binary *binary = &profile->binaries.items[nameless->binary];
 
-		if (shown == MAX_NAMELESS_SHOWN ||
-		    nameless->samples <= quality->totals.samples / WORTH_EXPLAINING)
+		if (nameless->samples <= quality->totals.samples / WORTH_EXPLAINING)
 			break;
+		if (shown == MAX_NAMELESS_SHOWN) {
+			buffer_printf(out, "%zu more; 'profctl report --json' lists them\n",
+				      quality->nameless.count - shown);
+			break;
+		}
 		if (!shown++)
 			buffer_put_text(out, "Binaries that lack symbols, by share of stacks:\n");
 		buffer_printf(out, "%7s  ",

@@ -51,11 +51,10 @@ static struct profd_end totals_without_stacks(const struct profile *profile)
 	totals.samples = totals.frames = totals.named_frames = 0;
 	vector_for_each(event, &profile->events)
 		totals.samples += event->sampled.count;
-	if (summary->ended)
+	if (summary_is_complete(summary))
 		return totals;
-	totals.lost_samples = summary->lost[PROFD_LOST_RING_FULL] +
-			      summary->lost[PROFD_LOST_SLOW_CLIENT] +
-			      summary->lost[PROFD_LOST_DAMAGED];
+	totals.lost_samples = summary_lost_samples(summary);
+	totals.sampled_time_ns = 0;
 	vector_for_each(event, &profile->events)
 		if (event->kind == PROFD_ATTRIBUTE_CLOCK)
 			totals.sampled_time_ns += event->sampled.weight;

@@ -112,6 +112,7 @@ void summary_reset(struct summary *summary, uint64_t time_ns)
 	summary->began_ns = summary->start_ns = summary->end_ns = MIN(time_ns, INT64_MAX);
 	summary->forgetful = false;
 	summary->totals = (struct profd_end){ 0 };
+	summary->samples_seen = 0;
 	summary->gaps.count = 0;
 	memset(summary->lost, 0, sizeof(summary->lost));
 }
@@ -124,6 +125,7 @@ static int reach(struct summary *summary, uint64_t time_ns)
 
 static int reach_sample(struct summary *summary, const struct profd_sample *sample)
 {
+	summary->samples_seen++;
 	summary->start_ns = MIN(summary->start_ns, sample->time_ns);
 	return reach(summary, sample->time_ns);
 }
@@ -164,6 +166,12 @@ int summary_add(struct summary *summary, const struct profd_event *event)
 	}
 }
 
+uint64_t summary_lost_samples(const struct summary *summary)
+{
+	return summary->lost[PROFD_LOST_RING_FULL] + summary->lost[PROFD_LOST_SLOW_CLIENT] +
+	       summary->lost[PROFD_LOST_DAMAGED];
+}
+
 const char *summary_loss_text(enum profd_lost_cause cause)
 {
 	static const char *const texts[LOST_CAUSE_COUNT] = {
@@ -199,7 +207,7 @@ static void put_quality(struct buffer *out, const struct summary *summary)
 {
 	const struct profd_end *totals = &summary->totals;
 
-	if (totals->samples)
+	if (totals->samples && !summary->stacks_unknown)
 		buffer_printf(out, "%s whole stacks, ",
 			      format_share(totals->whole_stacks, totals->samples).text);
 	if (totals->frames)
@@ -249,7 +257,13 @@ void summary_put(struct buffer *out, const struct summary *summary)
 void summary_print(FILE *out, const struct summary *summary)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
+	struct summary shown = *summary;
 
-	summary_put(&text, summary);
+	if (!summary_is_complete(summary) && !summary->totals.samples) {
+		shown.totals.samples = summary->samples_seen;
+		shown.totals.lost_samples = summary_lost_samples(summary);
+		shown.stacks_unknown = true;
+	}
+	summary_put(&text, &shown);
 	fputs(buffer_string(&text), out);
 }

@@ -23,12 +23,14 @@ struct summary {
 	struct profd_features features; /* its strings are NULL until Features comes */
 	uint64_t start_ns;              /* the time covered: later than 0 after a reset */
 	uint64_t end_ns;
-	uint64_t began_ns;       /* what @start_ns was before any samples were forgotten */
-	bool ended;              /* End came: a recording without it was cut short */
-	bool forgetful;          /* a memory limit moved @start_ns */
-	bool has_clock;          /* without it, no CPU time was meant to be sampled */
+	uint64_t began_ns; /* what @start_ns was before any samples were forgotten */
+	bool ended;        /* End came: a recording without it was cut short */
+	bool forgetful;    /* a memory limit moved @start_ns */
+	bool has_clock;    /* without it, no CPU time was meant to be sampled */
 	bool has_off_cpu;
 	struct profd_end totals; /* End's; without one, see quality.h */
+	uint64_t samples_seen;
+	bool stacks_unknown; /* @totals has no figures on stacks */
 	uint64_t lost[LOST_CAUSE_COUNT];
 	VECTOR(struct profd_lost) gaps; /* in time order; neighbours merge when there are many */
 	VECTOR(struct notice) notices;  /* without repeats */
@@ -43,7 +45,12 @@ void summary_reset(struct summary *summary, uint64_t time_ns);
 
 /* Appends printable lines: samples, whole stacks, named frames, losses, unsampled time, notices. */
 void summary_put(struct buffer *out, const struct summary *summary);
+
+/* The same, but with the totals of the events seen if no End gave them. */
 void summary_print(FILE *out, const struct summary *summary);
+
+/* By its Lost events. */
+uint64_t summary_lost_samples(const struct summary *summary);
 
 /* What follows a count of losses: "samples lost: the client did not read them in time". */
 const char *summary_loss_text(enum profd_lost_cause cause);

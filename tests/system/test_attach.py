@@ -2,6 +2,7 @@
 
 import os
 import re
+import re
 import resource
 import shutil
 import signal
@@ -87,7 +88,7 @@ def test_kill_9_loses_only_the_last_second(machine, busy):
     stream = machine.read(output)
     last_ns = int(stream.events[0]["start_monotonic_ns"]) + stream.samples()[-1].time_ns
     assert not stream.of_type("End")
-    assert killed_ns - last_ns < 5e9  # a second, and room for a loaded machine
+    assert killed_ns - last_ns < 2e9  # a second, and room for a loaded machine
     wait_until(lambda: all(map(is_gone, helpers)))
     assert busy.poll() is None
 
@@ -101,6 +102,7 @@ def test_a_full_disk_is_reported_and_the_recording_opens(root, busy):
         wait $!; status=$?; cp disk/out.profd .; exit $status"""
     result = root.run("unshare", "--mount", "sh", "-c", script, "-", busy.pid, status=1)
     assert "No space left on device; free some space" in result.stderr
+    assert re.search(r"^[1-9][\d,]* samples", result.stderr, re.M)
     assert root.read("out.profd").samples(within="burn_half")
 
 

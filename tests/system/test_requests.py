@@ -154,6 +154,66 @@ def test_live_control(service, subject):
     assert stream.end["samples"] == sum(sample.weight == 500_000 for sample in stream.samples())
 
 
+TOUCH_PAGES = """
+import mmap, sys
+for line in sys.stdin:
+    memory = mmap.mmap(-1, int(line) * mmap.PAGESIZE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    memory[::mmap.PAGESIZE] = bytes(int(line))
+    print(flush=True)
+"""
+
+
+def test_a_counters_total_covers_the_same_time_as_the_samples(service):
+    """After a reset, for a late subscriber, and in a saved window of several parts."""
+    machine = service.machine
+    target = machine.start("/usr/bin/python3", "-c", TOUCH_PAGES, stdin=subprocess.PIPE,
+                           stdout=subprocess.PIPE, bufsize=0)
+
+    def touch(pages):
+        target.stdin.write(b"%d\n" % pages)
+        target.stdout.readline()
+        service.call("drain", session=session)
+
+    first, late = service.connect(), service.connect()
+    session = first.start(target.pid, events=["page-faults/period=10/"], keep_ms=8000)
+    touch(9000)
+    for method in ("pause", "reset", "resume"):
+        service.call(method, session=session)
+    touch(2000)
+    late.call("subscribe", session=session, encoding="json")
+    late.read_until("Progress")
+    time.sleep(1.5)
+    touch(1000)
+    machine.profctl("session", "save", session, "--socket", service.path, "-o", "kept.profd")
+    service.call("stop", session=session)
+
+    for stream, pages in [(first.read_to_end(), 3000), (late.read_to_end(), 1000),
+                          (machine.read("kept.profd"), 3000)]:
+        assert pages <= stream.of_type("Counter")[-1]["value"] < pages + 200
+
+
+def test_a_client_that_stops_reading_loses_only_its_own_samples(service, subject):
+    machine, stalled = service.machine, service.connect()
+    session = stalled.start(subject.pid, frequency=20000)
+    reader = machine.start("profctl", "session", "watch", session, "--socket", service.path,
+                           "-o", "all.profd", stderr=subprocess.DEVNULL)
+    wait_until(lambda: service.sessions()[0]["subscribers"] == 2)
+    wait_until(lambda: subject.do("burn") == 0 and
+               service.call("errors", session=session)["stack_ends"]["root"] > 40_000, timeout=120)
+    service.call("stop", session=session)
+    slow = stalled.read_to_end()
+    assert reader.wait(60) == 0
+    whole = machine.read("all.profd")
+
+    def dropped(stream):
+        return sum(lost["count"] for lost in stream.of_type("Lost")
+                   if lost["cause"] == "slow-client")
+
+    assert dropped(slow) > 0 and dropped(whole) == 0
+    assert len(slow.samples()) + dropped(slow) == pytest.approx(len(whole.samples()), abs=100)
+
+
 def test_check_and_events_answer(service):
     checks = {check["name"]: check for check in service.call("check")["checks"]}
     assert checks["sessions"]["ok"] and checks["other users' processes"]["ok"]
@@ -173,9 +233,10 @@ def test_a_workers_crash_ends_only_its_session(service, subject):
     service.call("drain", session=listed["session"])
     os.kill(worker, signal.SIGKILL)
 
-    assert "worker died of signal 9" in profctl.communicate(timeout=60)[1]
-    assert profctl.returncode == 1
+    messages = profctl.communicate(timeout=60)[1]
+    assert "worker died of signal 9" in messages and profctl.returncode == 1
     recording = machine.read("crash.profd")
+    assert f"{len(recording.samples()):,} samples" in messages
     assert recording.samples(within="burn") and recording.end["reason"] == "failed"
     subject.do("kernel")
     service.call("stop", session=session)
