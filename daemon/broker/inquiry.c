@@ -49,10 +49,12 @@ static void check_rights(json_t *checks, const struct rights *rights)
 				      : "you may profile only your own processes",
 		  "use sudo, or join the admin_group of profd.conf");
 	if (rights->borrowed)
-		add_check(checks, "trusted group", rights->kernel,
-			  rights->kernel ? "you may see kernel frames, tracepoints and interrupts"
-					 : "kernel time shows as one [kernel] frame",
-			  "run \"sudo usermod -aG profd $USER\", and log in again");
+		add_check(
+			checks, "trusted group", rights->kernel,
+			rights->kernel ? "you may see kernel frames, tracepoints and interrupts"
+				       : "kernel time shows as one [kernel] frame",
+			"join the trusted_group of profd.conf, by default with \"sudo usermod -aG "
+			"profd $USER\", and log in again");
 }
 
 static void probe(void *context)

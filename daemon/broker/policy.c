@@ -87,10 +87,11 @@ int policy_check_start(const struct rights *rights, const struct request *start,
 			failure, PROFD_ERROR_NOT_PERMITTED,
 			"profiling the system shows other users' processes; " ASK_FOR_ADMIN);
 	if ((start->irqs || start->kernel_only) && !rights->kernel)
-		return failure_set(failure, PROFD_ERROR_NOT_PERMITTED,
-				   "%s are for the group profd; have yourself added with \"sudo "
-				   "usermod -aG profd $USER\", and log in again",
-				   start->irqs ? "interrupts" : "kernel frames");
+		return failure_set(
+			failure, PROFD_ERROR_NOT_PERMITTED,
+			"%s are for the trusted_group of profd.conf; have yourself added, "
+			"by default with \"sudo usermod -aG profd $USER\", and log in again",
+			start->irqs ? "interrupts" : "kernel frames");
 	return 0;
 }
 

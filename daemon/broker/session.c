@@ -128,6 +128,11 @@ static void describe_death(struct session *session, const siginfo_t *how)
 	if (how->si_code == CLD_EXITED && how->si_status == WORKER_EXIT_OTHER_VERSION)
 		failure_set(failure, PROFD_ERROR_WORKER_DIED,
 			    "another version of profd was installed while it ran; restart it");
+	else if (how->si_code == CLD_EXITED && how->si_status == WORKER_EXIT_NO_MEMORY &&
+		 session->rights.limited)
+		failure_set(failure, PROFD_ERROR_LIMIT,
+			    "the session needs more memory than the limit worker_memory allows; "
+			    "profile fewer processes, or have it raised in profd.conf");
 	else if (how->si_code == CLD_EXITED)
 		failure_set(failure, PROFD_ERROR_WORKER_DIED,
 			    "the session's worker failed with status %d; the log of profd says why",
@@ -256,7 +261,8 @@ static void make_plan(struct session *session)
 		.start_ns = clock_now_ns(),
 		.start_realtime_ns = clock_read_ns(CLOCK_REALTIME),
 		.keep_ns = start->keep_ms * NS_PER_MS,
-		.memory_bytes = session->broker->config.limits.worker_memory,
+		.memory_bytes =
+			session->rights.limited ? session->broker->config.limits.worker_memory : 0,
 		.kernel_frames = session->rights.kernel && !start->user_only && !start->count_only,
 		.system_wide = start->system,
 	};

@@ -18,7 +18,7 @@ int main(void)
 	error = worker_run(worker);
 	if (error) {
 		log_errno(error, "the session failed");
-		_exit(EXIT_FAILURE);
+		_exit(error == -ENOMEM ? WORKER_EXIT_NO_MEMORY : EXIT_FAILURE);
 	}
 	/* A thread may be stuck on a file that blocks. */
 	if (worker->pipeline && pipeline_is_busy(worker->pipeline))

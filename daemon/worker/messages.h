@@ -56,6 +56,7 @@ enum worker_message_type {
 
 /* The exit status of a worker that was installed after its broker started. */
 #define WORKER_EXIT_OTHER_VERSION 3
+#define WORKER_EXIT_NO_MEMORY 4
 
 struct worker_setup {
 	char version[32];  /* first in every version */

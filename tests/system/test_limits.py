@@ -13,7 +13,7 @@ import pytest
 
 from harness import wait_until
 from harness.service import (ACCESS, ALICE, BOB, ROOT, SANITIZED, Code, Service, Subject, children,
-                             status)
+                             has_ended, status)
 
 
 def test_connections(root):
@@ -101,6 +101,17 @@ def test_worker_memory(root):
         assert SANITIZED or re.search(r"Max address space +\d+", limits)
         service.call("stop", session=session)
         assert client.read_to_end().samples(within="burn")
+
+
+@pytest.mark.slow  # which keeps it from the sanitizers, whose allocator would abort
+def test_a_worker_that_runs_out_of_memory_names_the_limit(root):
+    with Service(root) as service:
+        subject, client = Subject(root, ALICE), service.connect(ALICE)
+        service.call("drain", session=client.start(subject.pid, frequency=5000))
+        worker = service.helper("worker")
+        root.run("prlimit", "--pid", worker, "--data=1", **ALICE.options)
+        wait_until(lambda: subject.do("burn") and has_ended(worker))
+        assert "worker_memory" in client.read_to_end().of_type("Error")[-1]["message"]
 
 
 def holdings(service):
