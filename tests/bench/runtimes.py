@@ -122,8 +122,10 @@ def record(machine, subject):
     subject.work()
     for recorder in (ours, *perfs.values()):
         recorder.stop(after_s=1)
+    machine.profctl("import", perfs["dwarf"].path, "-o", "imported.profd")
     return {"profd": profd_stacks(machine, ours.path),
-            **{mode: perf_stacks(machine, perf.path) for mode, perf in perfs.items()}}
+            **{mode: perf_stacks(machine, perf.path) for mode, perf in perfs.items()},
+            "dwarf, imported": profd_stacks(machine, "imported.profd")}
 
 
 def runtimes(machine, seconds):
@@ -131,7 +133,7 @@ def runtimes(machine, seconds):
 
     A stack is whole if it holds a routine in which threads or goroutines begin. A frame is named
     if it has a function's name. Only user space counts, without inlined calls, and samples inside
-    exit or exec are left out.
+    exit or exec are left out. "imported" is profd reading the very samples that perf took.
     """
     rows = {}
     for name, prepare in SUBJECTS.items():

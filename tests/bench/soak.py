@@ -97,6 +97,8 @@ def balance(machine, pid, marks, cpu_s):
     counts, end = tally(machine, "whole.profd", pid)
     with open(machine.directory / "stalled.json", "rb") as stream:
         stalled = json.loads(collections.deque(stream, maxlen=1)[0])
+    assert 0 <= marks - counts["marks"] <= counts["lost"]
+    assert stalled["samples"] + stalled["lost_samples"] == counts["delivered"] + counts["lost"]
     return {"marked calls made": marks, "marked calls delivered": counts["marks"],
             "clock ticks in the targets' CPU time": cpu_s * HZ,
             "clock samples delivered": counts["Sample"],

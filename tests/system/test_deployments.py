@@ -74,6 +74,19 @@ def test_a_replaced_program_keeps_its_names_for_anyone(anyone):
     assert_chain(attach_and_release(anyone, process), FROM_MAIN)
 
 
+def test_a_truncated_library_costs_only_its_own_names(anyone):
+    """The loader needs no section headers, and those come last."""
+    library = build(anyone, "-DLIBRARY", "-shared", "-fPIC", name="libchain.so")
+    os.truncate(library, library.stat().st_size - 1024)
+    stream = attach_and_release(anyone, start_with_plugin(anyone, library))
+    samples = [sample for sample in stream.samples() if sample.frames[-1].binary == str(library)]
+    assert len(samples) >= 20
+    for sample in samples:
+        assert sample.end == "root" and "main" in sample.names
+        assert all(frame.name in CHAIN or frame.name.startswith("libchain.so+0x")
+                   for frame in sample.frames if frame.binary == str(library))
+
+
 def test_a_program_in_a_memfd(root):
     launcher = ("import os, sys; fd = os.memfd_create('hidden');"
                 "os.write(fd, open(sys.argv[1], 'rb').read()); os.execve(fd, sys.argv[1:], {})")

@@ -14,6 +14,8 @@ from harness.captures import JsonCapture, start_daemon
 
 AMOUNTS = {"first": 6000, "second": 9000, "third": 12000}
 CALLS = {function: amount // 3 for function, amount in AMOUNTS.items()}
+FOUR_COUNTERS = ("-e", "page-faults/period=29/,minor-faults/period=31/", "-e",
+                 "faults:u/period=37/,faults/period=41,name=other/")
 HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("*/events/cpu[-_]cycles"))
 
 
@@ -29,9 +31,7 @@ def totals(stream):
 
 def test_four_counters_add_up_in_each_function(anyone, known):
     periods = {"page-faults": 29, "minor-faults": 31, "faults:u": 37, "other": 41}
-    stream = anyone.record("run", "-e", "page-faults/period=29/,minor-faults/period=31/", "-e",
-                           "faults:u/period=37/,faults/period=41,name=other/", "--", known,
-                           "faults")
+    stream = anyone.record("run", *FOUR_COUNTERS, "--", known, "faults")
     for name, period in periods.items():
         assert {sample.weight for sample in stream.samples(name)} == {period}
         assert sum(AMOUNTS.values()) <= totals(stream)[name] <= sum(AMOUNTS.values()) + 300
@@ -63,17 +63,19 @@ def test_threads_born_during_the_attach_count_once(anyone, known):
 @pytest.mark.skipif(not HAS_PMU, reason="needs a PMU")
 def test_hardware_counters_add_up(anyone, known):
     stream = anyone.record("run", "-e", "instructions:u/period=1000003/,cycles/period=2000003/",
-                           "--", known, "loops")
+                           "-e", "branches:u/period=500009/,cycles:u/period=1500007/", "--", known,
+                           "loops")
     total = totals(stream)["instructions:u"]
     assert stream.weight("instructions:u") == pytest.approx(total, rel=0.02)
-    assert stream.weight("cycles") == pytest.approx(totals(stream)["cycles"], rel=0.05)
+    for name in ("cycles", "branches:u", "cycles:u"):
+        assert stream.weight(name) == pytest.approx(totals(stream)[name], rel=0.05)
     for function, amount in AMOUNTS.items():
         assert stream.weight("instructions:u", function) == pytest.approx(
             total * amount / sum(AMOUNTS.values()), rel=0.02)
 
 
 def test_system_calls_are_counted_by_caller(root, known):
-    stream = root.record("run", "--syscalls", "--", known, "calls")
+    stream = root.record("run", "--syscalls", *FOUR_COUNTERS, "--", known, "calls")
     assert stream.whole_share("syscalls") > 0.999
     for function, count in CALLS.items():
         samples = stream.samples("syscalls", function)
@@ -92,7 +94,7 @@ def test_system_calls_have_their_durations(root, known):
 
 
 def test_sleeps_are_charged_to_their_stacks(root, known):
-    stream = root.record("run", "--off-cpu", "--", known, "sleeps")
+    stream = root.record("run", "--off-cpu", *FOUR_COUNTERS, "--", known, "sleeps")
     assert stream.whole_share("off-cpu") == 1
     for function, away_ns in zip(AMOUNTS, map(int, stream.stdout.split())):
         blocked = stream.weight("off-cpu", function)
@@ -100,6 +102,22 @@ def test_sleeps_are_charged_to_their_stacks(root, known):
         assert blocked + stream.weight("runnable", function) >= away_ns * 0.98
         assert blocked <= away_ns * 1.02
     assert {sample.names[-1] for sample in stream.samples("off-cpu", "nap")} == {"__schedule"}
+
+
+def test_time_on_and_off_the_cpu_adds_up_to_each_threads_life(root, known):
+    stream = root.record("run", "--off-cpu", "-F", 4999, "--", "sh", "-c",
+                         f"{known} sleeps; {known} loops; true")
+    born = {event["tid"]: event["time_ns"] for event in stream.of_type("ThreadStart")
+            if not event.get("existing")}
+    lives = {event["tid"]: event["time_ns"] - born[event["tid"]]
+             for event in stream.of_type("ThreadEnd") if event["tid"] in born}
+    accounted = Counter()
+    for sample in stream.all_samples:
+        accounted[sample.tid] += sample.weight
+    assert len(lives) == 6
+    for tid, life_ns in lives.items():
+        assert accounted[tid] == pytest.approx(life_ns, rel=0.05, abs=5e6)
+    assert len(stream.of_type("ContextSwitch")) >= 2 * 30
 
 
 def test_a_hung_process_shows_its_time_and_with_bpf_its_stacks(anyone, known):

@@ -156,7 +156,7 @@ def test_a_session_is_followed_until_its_daemon_dies(machine):
 
 @pytest.mark.slow
 def test_neovim_shows_the_hot_line_and_follows_a_change_of_phase(machine):
-    """With the set-up that the manual gives."""
+    """With the set-up that the manual gives, and beside clangd."""
     program, source = phases.set_up(machine)
     (source.parents[1] / ".git").mkdir()
     manual = (SOURCE / "docs/editors.md").read_text()
@@ -166,5 +166,6 @@ def test_neovim_shows_the_hot_line_and_follows_a_change_of_phase(machine):
 
     result = machine.run(BUILD / "conda/editors/bin/nvim", "--headless", "-u", "init.lua", source,
                          "-S", Path(__file__).with_name("neovim_heat.lua"))
-    before, after = json.loads(result.stdout)
+    before, after, servers = json.loads(result.stdout)
+    assert servers == 2
     assert before == [line_of("first")] and after == [line_of("second")]

@@ -152,3 +152,36 @@ def test_a_program_overwritten_after_it_ran_never_gets_the_new_names(root):
     assert len([sample for sample in stream.samples() if sample.thread == "twin"]) > 20
     assert not stream.samples(within="in_blue")
     assert any("not the file that ran" in error["message"] for error in stream.of_type("Error"))
+
+
+FAULT_BURST = """
+import mmap, sys
+print(flush=True)
+sys.stdin.read()
+memory = mmap.mmap(-1, 50_000 * mmap.PAGESIZE)
+memory.madvise(mmap.MADV_NOHUGEPAGE)
+memory[::mmap.PAGESIZE] = bytes(50_000)
+"""
+
+
+def test_delivered_and_lost_add_up_to_the_kernels_own_count(anyone):
+    target = anyone.start("/usr/bin/python3", "-c", FAULT_BURST, stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE)
+    target.stdout.readline()
+    wait_until(lambda: Path(f"/proc/{target.pid}/stat").read_text().split()[2] == "S")
+    profctl, head = start_stream(anyone, target.pid, "--no-clock", "-e", "page-faults/period=1/")
+    with worker_stopped(profctl):
+        target.communicate()
+    stream = Stream(head + profctl.stdout.read())
+
+    counted = stream.of_type("Counter")[-1]["value"]
+    assert counted >= 50_000 and stream.end["lost_samples"] > 0
+    assert len(stream.all_samples) + stream.end["lost_samples"] == counted
+
+
+def test_a_fork_storm_delivers_every_traced_fork(root):
+    install_twins(root)
+    stream = root.record("run", "-F", 20000, "-e", "sched:sched_process_fork", "--",
+                         root.workload("lifecycle.c"), "storm", "./red", "./blue", 300)
+    missing = 300 - len(stream.samples("sched:sched_process_fork"))
+    assert 0 <= missing <= stream.end["lost_samples"]

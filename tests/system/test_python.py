@@ -48,13 +48,22 @@ def usual(chains):
     return best
 
 
+def usual_chain(samples):
+    """The others may be at another line of its innermost function, or between its calls."""
+    chains = [chain(sample) for sample in samples]
+    best = usual(chains)
+    for other in chains:
+        assert other[:-1] == best[:len(other) - 1] and other[-1][0] == best[len(other) - 1][0]
+    return best
+
+
 @interpreters
 def test_a_running_interpreter_shows_its_functions_and_lines(root, python):
     process = start_script(root, python)
     stream = attach_and_release(root, process)
 
     keyed = stream.samples(within="Sorter.größe")
-    assert usual([chain(sample) for sample in keyed]) == [
+    assert usual_chain(keyed) == [
         ("<module>", line_of("main")), ("main", line_of("sorter")),
         ("Sorter.__init__", line_of("sort")), ("Sorter.größe", line_of("key")),
         ("spin", line_of("spin"))]
@@ -63,7 +72,7 @@ def test_a_running_interpreter_shows_its_functions_and_lines(root, python):
         assert names[0] == "_start" and "_PyEval_EvalFrameDefault" in between
 
     threaded = stream.samples(within="generate")
-    assert usual([chain(sample) for sample in threaded]) == [
+    assert usual_chain(threaded) == [
         ("in_thread", line_of("loop")), ("generate", line_of("yield")), ("spin", line_of("spin"))]
     assert all("Thread.run" in sample.names and sample.tid != sample.pid for sample in threaded)
     assert usual([sample.pid for sample in stream.samples(within="in_child")]) != process.pid

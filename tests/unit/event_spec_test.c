@@ -1,6 +1,7 @@
 #include "daemon/capture/event_spec.h"
 
 #include "daemon/capture/catalog.h"
+#include "daemon/capture/refusal.h"
 #include "daemon/capture/tracefs.h"
 #include "tests/unit/unit.h"
 
@@ -142,7 +143,18 @@ __attribute__((constructor)) static void choose_cpu(void)
 #endif
 }
 
-UNIT_MAIN(cmocka_unit_test(parses_perfs_spellings),
+/* No test can make a real PMU busy at will. */
+static void counters_held_by_another_have_their_own_error(void **state)
+{
+	struct failure failure;
+
+	refuse_event(&failure, &(struct host){ 0 }, -EBUSY, "cycles", PERF_TYPE_HARDWARE, 1);
+	assert_int_equal(failure.code, PROFD_ERROR_COUNTERS_BUSY);
+	assert_non_null(strstr(failure.message, "'cycles'"));
+}
+
+UNIT_MAIN(cmocka_unit_test(counters_held_by_another_have_their_own_error),
+	  cmocka_unit_test(parses_perfs_spellings),
 	  cmocka_unit_test(refuses_each_mistake_by_its_code),
 	  cmocka_unit_test(knows_the_kernels_codes), cmocka_unit_test(knows_a_cpus_own_events),
 	  cmocka_unit_test(suggests_the_name_that_was_mistyped),
