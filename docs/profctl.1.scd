@@ -23,8 +23,8 @@ standard input.
 
 *profctl attach* _PID_[,_PID_...]|_NAME_
 	Profile processes with their threads and their present and future
-	descendants, until Ctrl-C or their exit. A _NAME_ must fit one process, or
-	one and its descendants.
+	descendants, until Ctrl-C or the exit of those named. A _NAME_ must fit
+	one process, or one and its descendants.
 
 *profctl run* [--] _COMMAND_ [_ARGUMENT_...]
 	Profile a command from its first instruction, and pass on its standard

@@ -22,7 +22,7 @@ A group is a name or a number. An empty value means nobody.
 	Its members may see kernel frames, tracepoints and interrupts in their own
 	processes. That reveals kernel addresses.
 
-*admin_group* (nobody)
+*admin_group* (none)
 	Its members may profile every process and the whole system. That amounts
 	to reading any process's memory.
 
