@@ -179,7 +179,8 @@ def test_without_build_ids_the_original_comes_before_a_file_of_its_name(root):
     assert stream.samples(within="burn") and "on trust" in stream.stderr
 
 
-@pytest.mark.parametrize("listing, names", [("map", {None}), ("dump", {"first", "second", "third"})])
+@pytest.mark.parametrize("listing, names",
+                         [("map", {None}), ("dump", {"first", "second", "third"})])
 def test_generated_code_is_named_only_where_times_tell_its_turns_apart(root, listing, names):
     root.run(*RECORD, *CLOCK, "-k", "mono", "-o", "perf.data",
              root.workload("generated.c"), 100, listing)
