@@ -117,6 +117,7 @@ def workbench(prefix):
 
 def test_a_picked_process_heats_the_source(workbench):
     target = workbench.machine.start(workbench.program)
+    workbench.machine.start("sleep", target.pid)  # a decoy, which would be listed first
     workbench.command("Attach to a Process")
     workbench.wait_for(".quick-input-list .monaco-list-row", r"\d")
     workbench.pick(str(target.pid), f"phases.*{target.pid}")
@@ -142,6 +143,8 @@ def test_a_launched_command_is_profiled(workbench):
     workbench.type("timeout 2 md5sum /dev/zero\n")
     workbench.wait_for(".monaco-list-row", "md5sum|zero")
     workbench.wait_for(".message", "the target has exited")
+    # The terminal takes the focus along when it closes.
+    wait_until(lambda: not workbench.texts(".xterm"), PATIENCE)
 
 
 def test_a_recording_opens_as_the_flame_graph(workbench):

@@ -37,11 +37,27 @@ async function listProcesses(): Promise<ProcessItem[]> {
 }
 
 export async function pickProcess(server: Server): Promise<void> {
-  const picked = await vscode.window.showQuickPick(listProcesses(), {
-    placeHolder: "The process to profile, with its threads and descendants",
-    matchOnDescription: true,
-    matchOnDetail: true,
+  const processes = await listProcesses();
+  const picker = vscode.window.createQuickPick<ProcessItem>();
+  picker.placeholder = "The process to profile, with its threads and descendants";
+  picker.matchOnDescription = true;
+  picker.matchOnDetail = true;
+  picker.items = processes;
+  // A typed pid means that process, not one with those digits in its pid or its arguments.
+  picker.onDidChangeValue((typed) => {
+    const exact = processes.filter((item) => item.pid === typed.trim());
+    picker.items = exact.length > 0 ? exact : processes;
   });
+  const picked = await new Promise<ProcessItem | undefined>((resolve) => {
+    picker.onDidAccept(() => {
+      resolve(picker.selectedItems[0]);
+    });
+    picker.onDidHide(() => {
+      resolve(undefined);
+    });
+    picker.show();
+  });
+  picker.dispose();
   if (picked !== undefined) {
     await server.command("attach", picked.pid);
   }
