@@ -48,9 +48,13 @@ def perf_script(machine):
 
 
 def outline(frames, program):
-    """Each frame's binary, and names only in the program: libc and the kernel have aliases."""
-    return [name if binary == str(program) else "kernel" if "kernel" in binary
-            else os.path.basename(binary) for name, binary in frames]
+    """Each frame's binary, and names only in the program: libc and the kernel have aliases.
+
+    perf takes the program's PLT stubs for the end of _init, so those have no names either.
+    """
+    return [name if binary == str(program) and not re.search("^_init$|@plt$", name)
+            else "kernel" if "kernel" in binary else os.path.basename(binary)
+            for name, binary in frames]
 
 
 def physical(sample):
