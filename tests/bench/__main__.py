@@ -34,7 +34,7 @@ BENCHMARKS = {
     "threads": (latency.many_threads, 1),
     "report": (offline.report, 25),
     "import": (offline.import_perf_data, 30),
-    "runtimes": (runtimes.runtimes, 3),
+    "runtimes": (runtimes.runtimes, 12),
     "big-dwarf": (big_dwarf.big_dwarf, 10),
     "soak": (soak.soak, 900),
 }
