@@ -110,6 +110,17 @@ def _executable_mappings(pid):
             for row in rows if "x" in row[1] and len(row) > 5]
 
 
+def _end(process):
+    """A process cannot be waited for until its tracer has collected each of its other threads."""
+    os.kill(process.pid, signal.SIGKILL)
+    tid = process.pid
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            _ptrace(CONT, tid, None, None)
+            tid, _ = os.waitpid(-process.pid, WAIT_FOR_THREADS)
+    process.wait()
+
+
 def step_natively(machine, program, loader_steps=0):
     """From the program's entry to its exit; or else the dynamic loader's first instructions."""
     process = machine.start(program, preexec_fn=lambda: _ptrace(TRACEME, 0, None, None))
@@ -129,9 +140,7 @@ def step_natively(machine, program, loader_steps=0):
                 _ptrace(SINGLESTEP, tid, None, number if thread.signalled else 0)
             tid, status = os.waitpid(-pid, WAIT_FOR_THREADS)
     trace.mappings = _executable_mappings(pid)
-    _ptrace(SETOPTIONS, pid, None, 0)
-    process.kill()
-    _ptrace(CONT, pid, None, None)
+    _end(process)
     return trace
 
 
