@@ -45,8 +45,12 @@ func main() {
 	work := map[string]func(){
 		"grow": grow, "clock": readClock, "trace": trace, "signal": signalSelf,
 	}[os.Args[1]]
+	var budget int64 = 150e6
+	if os.Args[1] == "signal" {
+		budget = 900e6 // nearly all of it goes to the kernel
+	}
 	var usage syscall.Rusage
-	for usage.Utime.Nano()+usage.Stime.Nano() < 150e6 {
+	for usage.Utime.Nano()+usage.Stime.Nano() < budget {
 		for i := 0; i < 500; i++ {
 			work()
 		}
