@@ -18,8 +18,14 @@ static int print_ending(const struct follower *follower)
 	/* A command's stdout may be a file or a pipe that our table would spoil. */
 	FILE *out = follower->command ? stderr : stdout;
 
-	if (follower->reader_left || !follower->summary.features.version)
+	if (follower->reader_left)
 		return 0;
+	/* A session that failed before its first event has only the cause to show. */
+	if (!follower->summary.features.version) {
+		vector_for_each(notice, &follower->summary.notices)
+			log_message("%s", notice->message);
+		return 0;
+	}
 	if (!follower->profile) {
 		summary_print(stderr, &follower->summary);
 		return 0;

@@ -267,6 +267,20 @@ def test_samples_wait_for_a_worker_that_starts_late(root):
         assert client.read_to_end().samples()
 
 
+@pytest.mark.parametrize("command", [("attach",), ("attach", "-o", "out.profd"), ("stat", "-p")],
+                         ids=" ".join)
+def test_a_worker_that_dies_before_its_first_event_is_reported(root, command):
+    use_as_worker(root, "read _ <gate; exit 42")
+    os.mkfifo(root.directory / "gate")
+    with Service(root) as service:
+        profctl = root.start("profctl", *command, Subject(root, ROOT).pid, "--socket", service.path,
+                             stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: [session for session in service.sessions() if session["subscribers"]])
+        (root.directory / "gate").write_text("\n")
+        messages = profctl.communicate(timeout=60)[1]
+    assert messages.count("failed with status 42") == 1 and profctl.returncode == 1
+
+
 def test_a_worker_of_another_version_asks_for_a_restart(root):
     version = root.profctl("--version").stdout.split()[-1].encode()
     program = (root.prefix / "libexec/profd/profd-worker").read_bytes()
