@@ -116,3 +116,14 @@ static inline const char *cursor_string(struct cursor *cursor)
 
 	return text ? text : "";
 }
+
+/* An unsigned number of 1 to 8 bytes. */
+static inline uint64_t cursor_number(struct cursor *cursor, size_t size)
+{
+	const uint8_t *bytes = cursor_take(cursor, size);
+	uint64_t value = 0;
+
+	while (bytes && size)
+		value = value << 8 | bytes[--size];
+	return value;
+}

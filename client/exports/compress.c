@@ -1,30 +1,43 @@
 #include "client/exports/compress.h"
 
-#include <libdeflate.h>
+#include <isa-l/igzip_lib.h>
 
-#define COMPRESSION_LEVEL 3
+#include "common/macros.h"
 
-DEFINE_GUARD(struct libdeflate_compressor *, libdeflate_free_compressor)
+#define STEP_BYTES (256 * KIB)
+
+struct compressor {
+	struct isal_zstream stream;
+	uint8_t tables[ISAL_DEF_LVL3_DEFAULT];
+};
 
 int compress_buffer(const struct buffer *data, enum deflate_wrapping wrapping, struct buffer *out)
 {
-	AUTO(libdeflate_free_compressor_guard)
-	struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
+	AUTO_FREE struct compressor *compressor = malloc(sizeof(*compressor));
 
 	if (!compressor || buffer_status(data))
 		return -ENOMEM;
+	if (data->size > UINT32_MAX)
+		return -EFBIG;
 
-	/* Of the two wrappings, this is the larger. */
-	size_t bound = libdeflate_gzip_compress_bound(compressor, data->size);
-	uint8_t *room = buffer_reserve(out, bound);
+	struct isal_zstream *stream = &compressor->stream;
 
-	if (!room)
-		return -ENOMEM;
-	if (wrapping == WRAPPING_GZIP)
-		out->size +=
-			libdeflate_gzip_compress(compressor, data->data, data->size, room, bound);
-	else
-		out->size +=
-			libdeflate_zlib_compress(compressor, data->data, data->size, room, bound);
+	isal_deflate_init(stream);
+	stream->level = 3;
+	stream->level_buf = compressor->tables;
+	stream->level_buf_size = sizeof(compressor->tables);
+	stream->gzip_flag = wrapping == WRAPPING_GZIP ? IGZIP_GZIP : IGZIP_ZLIB;
+	stream->next_in = data->data;
+	stream->avail_in = (uint32_t)data->size;
+	stream->end_of_stream = true;
+	while (stream->internal_state.state != ZSTATE_END) {
+		stream->next_out = buffer_reserve(out, STEP_BYTES);
+		stream->avail_out = STEP_BYTES;
+		if (!stream->next_out)
+			return -ENOMEM;
+		if (isal_deflate(stream) != COMP_OK)
+			return -EINVAL;
+		out->size += STEP_BYTES - stream->avail_out;
+	}
 	return 0;
 }

@@ -92,7 +92,7 @@ uint32_t file_locations_add(struct source_lines *lines, struct code_file *file, 
 	if (readable && find_function(file, address, &function)) {
 		location.symbol = symbol_of(publisher, file, location.mapping, &function,
 					    offset - (address - function.address));
-		location.final |= function.is_folded;
+		location.final |= function.is_folded || function.is_stub;
 	}
 	if (file->files->must_wait)
 		return 0;

@@ -4,11 +4,11 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "daemon/lines/code_ranges.h"
 #include "daemon/lines/declarations.h"
 #include "daemon/lines/line_table.h"
 #include "daemon/lines/scopes.h"
 #include "daemon/lines/split.h"
+#include "daemon/lines/unit_map.h"
 #include "daemon/symbols/debug_search.h"
 #include "daemon/symbols/go_table.h"
 
@@ -20,7 +20,7 @@ struct source_index {
 	bool opened;
 	bool reported_damage;
 	struct debug_file *dwarf;
-	struct ranges code; /* values index the units of @dwarf */
+	struct unit_map units;
 	struct elf_file *shared_elf;
 	struct debug_file *shared;
 	struct split_files split;
@@ -50,7 +50,7 @@ void source_index_destroy(struct source_index *index)
 		return;
 	declarations_deinit(&index->declarations);
 	split_files_deinit(&index->split);
-	ranges_deinit(&index->code);
+	unit_map_deinit(&index->units);
 	debug_file_destroy(index->dwarf);
 	debug_file_destroy(index->shared);
 	elf_file_close(index->shared_elf);
@@ -68,22 +68,6 @@ static uint64_t find_code_start(const struct elf_file *file)
 	return MAX(start, 1);
 }
 
-/* By the units' own ranges: clang leaves .debug_aranges out. */
-static int index_units(struct source_index *index)
-{
-	struct entry root;
-
-	debug_file_list_units(index->dwarf);
-	vector_for_each(unit, &index->dwarf->units) {
-		uint32_t number = (uint32_t)(unit - index->dwarf->units.items);
-
-		if (!unit->describes_types && unit_read_root(unit, &root) &&
-		    code_ranges_add(unit, &root, number, &index->code))
-			return -ENOMEM;
-	}
-	return ranges_seal(&index->code);
-}
-
 static void open_dwarf(struct source_index *index)
 {
 	const struct elf_file *elf = binary_file(index->binary);
@@ -97,24 +81,6 @@ static void open_dwarf(struct source_index *index)
 	if (index->shared_elf)
 		index->shared = debug_file_create(index->shared_elf, false, UINT64_MAX);
 	index->dwarf->shared = index->shared;
-	if (index_units(index))
-		ranges_deinit(&index->code);
-}
-
-/* Each unit that defines an inline function may claim the one copy, which is the first unit's. */
-static struct unit *find_unit(struct source_index *index, uint64_t address)
-{
-	const struct range *range = ranges_find(&index->code, address, NULL);
-
-	if (!range)
-		return NULL;
-
-	const struct range *first =
-		&index->code.items[count_up_to_address(&index->code, range->start - 1)];
-
-	while (first < range && first->end <= address)
-		first++;
-	return &index->dwarf->units.items[first->value];
 }
 
 /* gcc splits a function, inlines the piece again, and describes that as a call on its first line.
@@ -197,7 +163,7 @@ static void add_directory(struct source_index *index, struct unit *unit,
 static size_t find_in_dwarf(struct source_index *index, uint64_t address,
 			    struct source_frame ret[SOURCE_MAX_FRAMES])
 {
-	struct unit *unit = find_unit(index, address);
+	struct unit *unit = index->dwarf ? unit_map_find(&index->units, index->dwarf, address) : NULL;
 	struct source_frame frame = { 0 };
 	struct line_row row;
 
@@ -238,7 +204,7 @@ size_t source_index_find(struct source_index *index, uint64_t address,
 
 size_t source_index_memory_bytes(const struct source_index *index)
 {
-	return ranges_memory_bytes(&index->code) + declarations_memory_bytes(&index->declarations) +
+	return unit_map_memory_bytes(&index->units) + declarations_memory_bytes(&index->declarations) +
 	       split_files_memory_bytes(&index->split) +
 	       (index->dwarf ? debug_file_memory_bytes(index->dwarf) : 0) +
 	       (index->shared ? debug_file_memory_bytes(index->shared) : 0) +

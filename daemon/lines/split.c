@@ -132,8 +132,7 @@ static bool join_object(void *context, const struct elf_file *elf)
 		return false;
 	for (int i = 0; i < DEBUG_SECTION_COUNT; i++)
 		section_detach(&file->sections[i]);
-	debug_file_list_units(file);
-	vector_for_each(unit, &file->units) {
+	debug_file_for_each_unit(unit, file) {
 		if (join(search->skeleton, unit, (struct contribution){ 0 })) {
 			files->objects.items[files->objects.count++] = take_ptr(file);
 			return true;

@@ -14,7 +14,7 @@ struct debug_file *debug_file_create(const struct elf_file *elf, bool split, uin
 {
 	static const char *const names[DEBUG_SECTION_COUNT] = {
 		"info", "abbrev",   "str",  "str_offsets", "rnglists",
-		"line", "line_str", "addr", "ranges",
+		"line", "line_str", "addr", "ranges", "aranges",
 	};
 	struct debug_file *file = calloc(1, sizeof(*file));
 
@@ -34,9 +34,12 @@ void debug_file_destroy(struct debug_file *file)
 {
 	if (!file)
 		return;
-	vector_for_each(unit, &file->units) {
-		line_table_destroy(unit->lines);
-		scopes_destroy(unit->scopes);
+	vector_for_each(listed, &file->units) {
+		if (!listed->unit)
+			continue;
+		line_table_destroy(listed->unit->lines);
+		scopes_destroy(listed->unit->scopes);
+		free(listed->unit);
 	}
 	vector_deinit(&file->units);
 	map_for_each(entry, &file->abbreviations) {
@@ -91,29 +94,41 @@ static bool read_header(struct debug_file *file, uint64_t offset, struct unit *u
 	       (unit->format.address_size == 4 || unit->format.address_size == 8);
 }
 
-void debug_file_list_units(struct debug_file *file)
+/* Each header leads to the next. False if no unit lies around @offset. */
+static bool list_units_up_to(struct debug_file *file, uint64_t offset)
 {
-	struct unit unit = { 0 };
+	struct unit unit;
 
-	if (file->listed)
-		return;
-	file->listed = true;
-	while (unit.end < section_size(&file->sections[DEBUG_INFO])) {
-		if (!read_header(file, unit.end, &unit) || vector_push(&file->units, unit)) {
-			file->damaged = true;
-			return;
-		}
+	if (offset >= section_size(&file->sections[DEBUG_INFO]))
+		return false;
+	while (file->listed_end <= offset && !file->lists_no_more) {
+		if (read_header(file, file->listed_end, &unit) &&
+		    !vector_push(&file->units, (struct listed_unit){ .offset = unit.offset }))
+			file->listed_end = unit.end;
+		else
+			file->damaged = file->lists_no_more = true;
 	}
+	return offset < file->listed_end;
 }
 
 struct unit *debug_file_find_unit(struct debug_file *file, uint64_t offset)
 {
-	debug_file_list_units(file);
+	if (!list_units_up_to(file, offset))
+		return NULL;
 
-	size_t count = count_up_to_address(&file->units, offset);
+	struct listed_unit *listed =
+		&file->units.items[count_up_to_address(&file->units, offset) - 1];
 
-	return count && offset < file->units.items[count - 1].end ? &file->units.items[count - 1]
-								  : NULL;
+	if (listed->unit)
+		return listed->unit;
+
+	AUTO_FREE struct unit *unit = malloc(sizeof(*unit));
+
+	if (!unit || !read_header(file, listed->offset, unit))
+		return NULL;
+	file->index_bytes += sizeof(*unit);
+	listed->unit = take_ptr(unit);
+	return listed->unit;
 }
 
 bool debug_file_is_damaged(const struct debug_file *file)
@@ -126,7 +141,7 @@ bool debug_file_is_damaged(const struct debug_file *file)
 
 size_t debug_file_memory_bytes(const struct debug_file *file)
 {
-	size_t bytes = file->index_bytes + file->units.count * sizeof(struct unit);
+	size_t bytes = file->index_bytes + file->units.count * sizeof(struct listed_unit);
 
 	for (int i = 0; i < DEBUG_SECTION_COUNT; i++)
 		bytes += file->sections[i].memory_bytes;

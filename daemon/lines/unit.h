@@ -18,6 +18,7 @@ enum debug_section {
 	DEBUG_LINE_STR,
 	DEBUG_ADDR,
 	DEBUG_RANGES,
+	DEBUG_ARANGES,
 	DEBUG_SECTION_COUNT,
 };
 
@@ -56,10 +57,16 @@ struct unit {
 	struct scopes *scopes;
 };
 
+struct listed_unit {
+	uint64_t offset;
+	struct unit *unit; /* NULL until it is asked for */
+};
+
 struct debug_file {
 	struct section sections[DEBUG_SECTION_COUNT];
-	VECTOR(struct unit) units; /* they never move once listed */
-	bool listed;
+	VECTOR(struct listed_unit) units; /* as far as any has been asked for */
+	uint64_t listed_end;
+	bool lists_no_more;
 	struct debug_file *shared; /* dwz's; borrowed */
 	uint64_t code_start;       /* the linker moves what it discards to below here */
 	struct map abbreviations;
@@ -73,11 +80,12 @@ struct debug_file *debug_file_create(const struct elf_file *elf, bool split, uin
 void debug_file_destroy(struct debug_file *file);
 DEFINE_GUARD(struct debug_file *, debug_file_destroy)
 
-/* Reads the header of each unit, once. */
-void debug_file_list_units(struct debug_file *file);
-
 /* The unit around @offset, or NULL. */
 struct unit *debug_file_find_unit(struct debug_file *file, uint64_t offset);
+
+#define debug_file_for_each_unit(unit_, file)                           \
+	for (struct unit *unit_ = debug_file_find_unit(file, 0); unit_; \
+	     (unit_) = debug_file_find_unit(file, (unit_)->end))
 
 bool debug_file_is_damaged(const struct debug_file *file);
 size_t debug_file_memory_bytes(const struct debug_file *file);

@@ -27,7 +27,7 @@ static bool add_function(struct catalog *catalog, struct binary *binary, uint64_
 
 	set_name(catalog, &symbol, function.name);
 	location->symbol = catalog_add_symbol(catalog, &symbol);
-	return !function.is_folded;
+	return !function.is_folded && !function.is_stub;
 }
 
 /* @symbol keeps its name if it has one. */

@@ -1,6 +1,6 @@
 #include "daemon/symbols/debug_search.h"
 
-#include <libdeflate.h>
+#include <isa-l/crc.h>
 #include <limits.h>
 #include <lzma.h>
 #include <stdarg.h>
@@ -42,7 +42,7 @@ void finder_notify(struct finder *finder, const char *format, ...)
 
 static bool has_crc(const struct elf_file *file, uint32_t expected)
 {
-	AUTO_FREE char *batch = malloc(CRC_BATCH_BYTES);
+	AUTO_FREE uint8_t *batch = malloc(CRC_BATCH_BYTES);
 	uint32_t crc = 0;
 
 	for (uint64_t done = 0; done < file->size; done += CRC_BATCH_BYTES) {
@@ -50,7 +50,7 @@ static bool has_crc(const struct elf_file *file, uint32_t expected)
 
 		if (!batch || elf_file_read(file, done, size, batch))
 			return false;
-		crc = libdeflate_crc32(crc, batch, size);
+		crc = crc32_gzip_refl(crc, batch, size);
 	}
 	return crc == expected;
 }

@@ -10,6 +10,7 @@ struct function {
 	uint64_t size;
 	/* Several functions share this code. @name lists them, and no source line is certain. */
 	bool is_folded;
+	bool is_stub; /* the linker made it, so it has no source */
 };
 
 /* Returns 0 to go on. @flags are of enum symbol_flags, and the name may still have its version. */

@@ -1,21 +1,21 @@
 #include "daemon/symbols/section.h"
 
-#include <endian.h>
-#include <libdeflate.h>
 #include <sys/mman.h>
-#include <zstd.h>
 
 #include "common/macros.h"
+#include "daemon/symbols/inflater.h"
 
 #define PIECE_BYTES (4 * KIB) /* a divisor of every page size */
 #define SEARCH_BYTES (64 * KIB)
-#define MAX_INFLATED_BYTES (4096 * MIB)
-#define MAX_COMPRESSION_RATIO 1032 /* the most that deflate can reach */
-#define COMPRESSION_ZSTD 2         /* ELFCOMPRESS_ZSTD, which older headers lack */
+#define INFLATE_STEP_BYTES (256 * KIB) /* a multiple of every page size */
 
 void section_init(struct section *section, const struct elf_file *file, const GElf_Shdr *header)
 {
 	*section = (struct section){ .file = file, .header = header };
+	if (header && header->sh_type != SHT_NOBITS)
+		section->is_compressed =
+			header->sh_flags & SHF_COMPRESSED ||
+			!strncmp(elf_file_section_name(file, header), ".zdebug", strlen(".zdebug"));
 }
 
 void section_deinit(struct section *section)
@@ -23,6 +23,7 @@ void section_deinit(struct section *section)
 	if (section->bytes)
 		munmap(section->bytes, section->size);
 	free(section->loaded);
+	inflater_destroy(section->inflater);
 	*section = (struct section){ 0 };
 }
 
@@ -39,18 +40,6 @@ static bool reserve(struct section *section, uint64_t size)
 	return true;
 }
 
-/*
- * For bytes that are all written at once. Not in huge pages: a virtual machine gives free ones back
- * to its host, and getting them again takes five times as long as this.
- */
-static bool reserve_whole(struct section *section, uint64_t size)
-{
-	if (!reserve(section, size))
-		return false;
-	madvise(section->bytes, size, MADV_POPULATE_WRITE);
-	return true;
-}
-
 static bool open_plain(struct section *section, const GElf_Shdr *header)
 {
 	section->file_offset = header->sh_offset;
@@ -58,50 +47,47 @@ static bool open_plain(struct section *section, const GElf_Shdr *header)
 	return section->loaded && reserve(section, header->sh_size);
 }
 
-static bool inflate_zlib(struct section *section, struct cursor packed)
+static bool open_compressed(struct section *section, const GElf_Shdr *header)
 {
-	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
-	bool done = inflater && libdeflate_zlib_decompress(
-					inflater, packed.at, cursor_left(&packed), section->bytes,
-					section->size, NULL) == LIBDEFLATE_SUCCESS;
-
-	libdeflate_free_decompressor(inflater);
-	return done;
-}
-
-static bool inflate_section(struct section *section, const GElf_Shdr *header, struct cursor packed)
-{
-	unsigned word_size = section->file->word_size;
-	uint32_t method = ELFCOMPRESS_ZLIB;
 	uint64_t size;
 
-	if (header->sh_flags & SHF_COMPRESSED) {
-		method = (uint32_t)cursor_number(&packed, word_size);
-		size = cursor_number(&packed, word_size);
-		cursor_take(&packed, word_size); /* alignment */
-	} else {
-		cursor_take(&packed, strlen("ZLIB"));
-		size = be64toh(cursor_u64(&packed));
-	}
-	/* A size that is hard to believe gets its pages only as they are written. */
-	if (size > MIN(MAX_INFLATED_BYTES, cursor_left(&packed) * MAX_COMPRESSION_RATIO) ||
-	    !(size / 16 > cursor_left(&packed) ? reserve(section, size)
-					       : reserve_whole(section, size)))
+	section->inflater = inflater_create(section->file, header, &size);
+	if (!section->inflater)
 		return false;
+	/* None of it can be given back, so whoever bounds memory must allow for it all. */
 	section->memory_bytes = size;
-	if (method == COMPRESSION_ZSTD)
-		return ZSTD_decompress(section->bytes, size, packed.at, cursor_left(&packed)) ==
-		       size;
-	return method == ELFCOMPRESS_ZLIB && inflate_zlib(section, packed);
+	return reserve(section, size);
+}
+
+static bool inflate_up_to(struct section *section, uint64_t end)
+{
+	while (section->inflater && section->inflated_bytes < end) {
+		uint8_t *next = section->bytes + section->inflated_bytes;
+		uint32_t size = MIN(INFLATE_STEP_BYTES, section->size - section->inflated_bytes);
+
+		/* One call is cheaper than a fault for each page. */
+		madvise(next, size, MADV_POPULATE_WRITE);
+		if (inflater_read(section->inflater, next, size))
+			section->inflated_bytes += size;
+		else
+			section->damaged = true;
+		if (section->damaged || section->inflated_bytes == section->size)
+			inflater_destroy(take_ptr(section->inflater));
+	}
+	return !section->damaged;
 }
 
 static bool is_loaded(const struct section *section, uint64_t offset)
 {
-	return !section->loaded || section->loaded[offset / PIECE_BYTES];
+	return section->loaded[offset / PIECE_BYTES];
 }
 
 static bool load(struct section *section, uint64_t offset, uint64_t end)
 {
+	if (section->is_compressed)
+		return inflate_up_to(section, end);
+	if (!section->loaded)
+		return true;
 	for (offset -= offset % PIECE_BYTES; offset < end; offset += PIECE_BYTES) {
 		uint64_t start = offset;
 
@@ -122,26 +108,13 @@ static bool load(struct section *section, uint64_t offset, uint64_t end)
 	return true;
 }
 
-static bool open_compressed(struct section *section, const GElf_Shdr *header)
-{
-	AUTO(section_deinit) struct section packed = { .file = section->file };
-
-	return reserve_whole(&packed, header->sh_size) &&
-	       !elf_file_read(section->file, header->sh_offset, packed.size, packed.bytes) &&
-	       inflate_section(section, header, cursor_over(packed.bytes, packed.size));
-}
-
 uint64_t section_size(struct section *section)
 {
 	const GElf_Shdr *header = take_ptr(section->header);
 
 	if (!header || header->sh_type == SHT_NOBITS)
 		return section->size;
-
-	const char *name = elf_file_section_name(section->file, header);
-	bool compressed = header->sh_flags & SHF_COMPRESSED || strncmp(name, ".zdebug", 7) == 0;
-
-	if (!(compressed ? open_compressed(section, header) : open_plain(section, header))) {
+	if (!(section->is_compressed ? open_compressed : open_plain)(section, header)) {
 		section_deinit(section);
 		section->damaged = true;
 	}
@@ -184,7 +157,7 @@ bool section_may_hold(struct section *section, const char *text)
 	char window[SEARCH_BYTES];
 
 	if (!section->loaded)
-		return total && memmem(section->bytes, total, text, length);
+		return total && load(section, 0, total) && memmem(section->bytes, total, text, length);
 	if (length > sizeof(window) / 2)
 		return true;
 	for (uint64_t offset = 0; offset < total; offset += sizeof(window) - length) {

@@ -1,5 +1,5 @@
 /*
- * The contents of one ELF section, read in pieces as they are asked for, or inflated on first use.
+ * The contents of one ELF section, read in pieces or inflated as far as they are asked for.
  * Bytes stay at one address until section_deinit(). Belongs to one thread.
  */
 #pragma once
@@ -13,7 +13,10 @@ struct section {
 	uint64_t file_offset;
 	uint64_t size;
 	uint8_t *bytes;
-	bool *loaded; /* for each piece; NULL if all is there */
+	bool *loaded; /* for each piece; NULL if it is compressed or detached */
+	bool is_compressed;
+	struct inflater *inflater; /* NULL once it can give no more */
+	uint64_t inflated_bytes;
 	size_t memory_bytes;
 	bool damaged;
 };
@@ -41,14 +44,3 @@ void section_detach(struct section *section);
 
 /* Gives back memory, if the bytes can be read again. Pointers to them are no longer valid. */
 void section_release(struct section *section, uint64_t offset, uint64_t size);
-
-/* An unsigned number of 1 to 8 bytes. */
-static inline uint64_t cursor_number(struct cursor *cursor, size_t size)
-{
-	const uint8_t *bytes = cursor_take(cursor, size);
-	uint64_t value = 0;
-
-	while (bytes && size)
-		value = value << 8 | bytes[--size];
-	return value;
-}

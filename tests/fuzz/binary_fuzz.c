@@ -1,5 +1,5 @@
 /* clang-format off */
-/* Sources: daemon/symbols/[a-z]*.c daemon/lines/[a-z]*.c; libraries: -lelf -ldeflate -lzstd -llzma -liberty */
+/* Sources: daemon/symbols/[a-z]*.c daemon/lines/[a-z]*.c; libraries: -lelf -lisal -lzstd -llzma -liberty */
 /* clang-format on */
 /*
  * An ELF file, as its own debug file and split DWARF too. The seeds are builds of

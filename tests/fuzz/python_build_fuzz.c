@@ -1,5 +1,5 @@
 /* clang-format off */
-/* Sources: daemon/runtimes/python/stripped.c daemon/runtimes/python/versions.c daemon/symbols/[a-z]*.c; libraries: -lelf -ldeflate -lzstd -llzma -liberty */
+/* Sources: daemon/runtimes/python/stripped.c daemon/runtimes/python/versions.c daemon/symbols/[a-z]*.c; libraries: -lelf -lisal -lzstd -llzma -liberty */
 /* clang-format on */
 /* An ELF file that may hold a CPython interpreter. The seed has just the data that marks one. */
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* clang-format off */
-/* Sources: daemon/runtimes/v8/build.c daemon/symbols/[a-z]*.c; libraries: -lelf -ldeflate -lzstd -llzma -liberty */
+/* Sources: daemon/runtimes/v8/build.c daemon/symbols/[a-z]*.c; libraries: -lelf -lisal -lzstd -llzma -liberty */
 /* clang-format on */
 /* An ELF file that may hold V8. The seed has just some of the symbols that mark it. */
 #include "daemon/runtimes/v8/build.h"
