@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/eventfd.h>
 
 #include "common/cleanup.h"
@@ -27,6 +28,13 @@
 /* A longer gap between two observations may mean that the whole process was stopped. */
 #define MAX_OBSERVED_GAP_NS NS_PER_S
 
+/* A thread that waits for work. It lies on that thread's stack. */
+struct sleeper {
+	sem_t call;
+	bool is_called;
+	LIST_ENTRY(sleeper) link;
+};
+
 struct jobs {
 	/* Only the pipeline's thread uses these two. */
 	size_t unfinished;
@@ -36,7 +44,8 @@ struct jobs {
 	bool deadlines;
 
 	pthread_mutex_t lock; /* guards the rest, and the private members of each job */
-	pthread_cond_t wake;
+	pthread_cond_t thread_ended;
+	LIST_HEAD(, sleeper) sleepers; /* the latest first, since its caches are still warm */
 	struct job_list urgent;
 	struct job_list can_wait;
 	struct job_list running;
@@ -60,7 +69,7 @@ int jobs_create(bool deadlines, struct jobs **ret)
 		return -errno;
 	jobs->deadlines = deadlines;
 	pthread_mutex_init(&jobs->lock, NULL);
-	pthread_cond_init(&jobs->wake, NULL);
+	pthread_cond_init(&jobs->thread_ended, NULL);
 	TAILQ_INIT(&jobs->urgent);
 	TAILQ_INIT(&jobs->can_wait);
 	TAILQ_INIT(&jobs->running);
@@ -87,9 +96,10 @@ void jobs_destroy(struct jobs *jobs)
 		return;
 	pthread_mutex_lock(&jobs->lock);
 	jobs->closing = true;
-	pthread_cond_broadcast(&jobs->wake);
+	while (!LIST_EMPTY(&jobs->sleepers))
+		call_thread(jobs);
 	while (jobs->threads)
-		pthread_cond_wait(&jobs->wake, &jobs->lock);
+		pthread_cond_wait(&jobs->thread_ended, &jobs->lock);
 	pthread_mutex_unlock(&jobs->lock);
 	close(jobs->done_fd);
 	free(jobs);
@@ -160,16 +170,11 @@ static void release_followers(struct jobs *jobs, struct job *job)
 	}
 }
 
-/* Has some thread look at the waiting jobs. */
-static void call_thread(struct jobs *jobs)
+static void add_thread(struct jobs *jobs)
 {
 	pthread_attr_t attributes;
 	pthread_t thread;
 
-	if (jobs->idle_threads) {
-		pthread_cond_signal(&jobs->wake);
-		return;
-	}
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
@@ -180,15 +185,43 @@ static void call_thread(struct jobs *jobs)
 	pthread_attr_destroy(&attributes);
 }
 
+/* Has some thread look at the waiting jobs. One that sleeps is returned, and must be woken. */
+static struct sleeper *choose_thread(struct jobs *jobs)
+{
+	struct sleeper *sleeper = LIST_FIRST(&jobs->sleepers);
+
+	if (sleeper) {
+		LIST_REMOVE(sleeper, link);
+		sleeper->is_called = true;
+	} else if (!jobs->idle_threads) {
+		add_thread(jobs);
+	}
+	return sleeper;
+}
+
+/* Best after the lock has been let go, or the thread wakes only to wait for that. */
+static void wake(struct sleeper *sleeper)
+{
+	if (sleeper)
+		sem_post(&sleeper->call);
+}
+
+static void call_thread(struct jobs *jobs)
+{
+	wake(choose_thread(jobs));
+}
+
 static void run(struct jobs *jobs, struct job *job)
 {
 	job->started_ns = job->observed_ns = clock_now_ns();
 	pthread_getcpuclockid(pthread_self(), &job->cpu_clock);
 	TAILQ_INSERT_TAIL(&jobs->running, job, link);
-	if (!TAILQ_EMPTY(&jobs->urgent) || !TAILQ_EMPTY(&jobs->can_wait))
-		call_thread(jobs);
+
+	bool more_wait = !TAILQ_EMPTY(&jobs->urgent) || !TAILQ_EMPTY(&jobs->can_wait);
+	struct sleeper *next = more_wait ? choose_thread(jobs) : NULL;
 
 	pthread_mutex_unlock(&jobs->lock);
+	wake(next);
 	job->run(job);
 	pthread_mutex_lock(&jobs->lock);
 
@@ -210,19 +243,34 @@ static void hand_back(struct jobs *jobs, struct job *job)
 	pthread_mutex_lock(&jobs->lock);
 }
 
-static void wait_for_work(struct jobs *jobs)
+static bool sleep_until_called(struct sleeper *sleeper, bool briefly)
 {
-	if (TAILQ_EMPTY(&jobs->urgent)) {
-		pthread_cond_wait(&jobs->wake, &jobs->lock);
-		return;
-	}
-
-	/* The young jobs that fill the places may all turn out to hang. */
 	uint64_t until_ns = clock_read_ns(CLOCK_MONOTONIC) + YOUNG_NS;
 	const struct timespec until = { .tv_sec = (time_t)(until_ns / NS_PER_S),
 					.tv_nsec = (long)(until_ns % NS_PER_S) };
 
-	pthread_cond_clockwait(&jobs->wake, &jobs->lock, CLOCK_MONOTONIC, &until);
+	return !TEMP_FAILURE_RETRY(briefly ? sem_clockwait(&sleeper->call, CLOCK_MONOTONIC, &until)
+					   : sem_wait(&sleeper->call));
+}
+
+static void wait_for_work(struct jobs *jobs)
+{
+	struct sleeper sleeper = { .is_called = false };
+	/* The young jobs that fill the places may all turn out to hang. */
+	bool briefly = !TAILQ_EMPTY(&jobs->urgent);
+
+	sem_init(&sleeper.call, false, 0);
+	LIST_INSERT_HEAD(&jobs->sleepers, &sleeper, link);
+	pthread_mutex_unlock(&jobs->lock);
+
+	bool was_woken = sleep_until_called(&sleeper, briefly);
+
+	pthread_mutex_lock(&jobs->lock);
+	if (!sleeper.is_called)
+		LIST_REMOVE(&sleeper, link);
+	else if (!was_woken) /* The call is on its way, and needs @sleeper to be there. */
+		sleep_until_called(&sleeper, false);
+	sem_destroy(&sleeper.call);
 }
 
 static void *serve(void *context)
@@ -246,7 +294,7 @@ static void *serve(void *context)
 	}
 	jobs->idle_threads--;
 	jobs->threads--;
-	pthread_cond_broadcast(&jobs->wake);
+	pthread_cond_signal(&jobs->thread_ended);
 	pthread_mutex_unlock(&jobs->lock);
 	return NULL;
 }
@@ -313,14 +361,10 @@ void jobs_submit(struct jobs *jobs, struct job *job)
 	pthread_mutex_lock(&jobs->lock);
 	TAILQ_INSERT_TAIL(waiting_list(jobs, job), job, link);
 
-	bool has_idle_thread = jobs->idle_threads;
+	struct sleeper *sleeper = choose_thread(jobs);
 
-	if (!has_idle_thread)
-		call_thread(jobs);
 	pthread_mutex_unlock(&jobs->lock);
-	/* Any sooner, the thread would wake only to wait for the lock. */
-	if (has_idle_thread)
-		pthread_cond_signal(&jobs->wake);
+	wake(sleeper);
 }
 
 struct closing {
