@@ -13,6 +13,9 @@
 
 #define MIN_REVIEW_NS (25 * NS_PER_MS)
 #define MAX_REVIEW_NS (250 * NS_PER_MS)
+/* After this many, one period is so small a part of the profile that it may last longer. */
+#define EARLY_BUSY_REVIEWS 32
+#define LATER_SAMPLES_PER_PERIOD 250
 /* How long a CPU's clock outlasts the last member there. */
 #define CPU_HOLD_NS NS_PER_S
 /* A command begins with a clock on every CPU that it may use, since it may be over at once. */
@@ -77,6 +80,7 @@ struct clocks {
 
 	uint64_t reviewed_ns;
 	uint64_t review_interval_ns;
+	uint64_t busy_reviews;
 	uint64_t cpus_until_ns;
 	uint64_t calm_ns;
 	size_t charged_hz;
@@ -450,7 +454,9 @@ static int tell_unclocked_time(struct clocks *clocks)
 
 static uint64_t choose_interval_ns(const struct clocks *clocks, bool busy)
 {
-	uint64_t interval_ns = SAMPLES_PER_PERIOD * nominal_ns(clocks);
+	bool is_early = clocks->busy_reviews < EARLY_BUSY_REVIEWS;
+	uint64_t interval_ns =
+		(is_early ? SAMPLES_PER_PERIOD : LATER_SAMPLES_PER_PERIOD) * nominal_ns(clocks);
 	bool is_urgent = busy || clocks->charged_hz > MAX_STRANGER_HZ;
 
 	interval_ns = MAX(interval_ns, is_urgent ? MIN_REVIEW_NS : MAX_REVIEW_NS);
@@ -481,6 +487,7 @@ static int review_cpus(struct clocks *clocks, uint64_t now_ns, bool *ret_switche
 		clock->at_review = figures;
 	}
 	clocks->reviewed_ns = now_ns;
+	clocks->busy_reviews += busy;
 	clocks->review_interval_ns = choose_interval_ns(clocks, busy);
 	/* A switch costs a thread with its own clock about as much as a tick costs a CPU. */
 	*ret_switches_often = 2 * switches > MAX(ticks, FEW_THREADS);
