@@ -661,6 +661,12 @@ uint64_t capture_steer(struct capture *capture, bool on_beat)
 		   relay ? relay_due_ns(relay) : UINT64_MAX);
 }
 
+void capture_expect_latency(struct capture *capture, uint32_t latency_ms)
+{
+	if (perf_events_relay(capture->perf))
+		relay_keep_pace(perf_events_relay(capture->perf), latency_ms * NS_PER_MS);
+}
+
 void capture_finish(struct capture *capture)
 {
 	if (perf_events_relay(capture->perf))

@@ -142,6 +142,9 @@ int capture_maintenance_fd(const struct capture *capture);
 uint64_t capture_steer(struct capture *capture, bool on_beat);
 int capture_steering_fd(const struct capture *capture);
 
+/* A subscriber has come that wants its samples this soon. */
+void capture_expect_latency(struct capture *capture, uint32_t latency_ms);
+
 /* The result of the "events" request. */
 int capture_list_events(const struct capture_rights *rights, json_t **ret);
 

@@ -13,6 +13,8 @@
 #define SIDEBAND_EVERY_NS NS_PER_MS
 /* Most jobs are done sooner, and each flush wakes the clients. */
 #define HELD_UP_FLUSH_NS (4 * NS_PER_MS)
+/* The relay speaks at least this often, so waiting for its next message would be too late. */
+#define WATCHED_EARLINESS_NS (32 * NS_PER_MS)
 /* Someone is watching for the first sample, so a new session looks for it this often. */
 #define FIRST_SAMPLE_PAUSE_MS 3
 #define FIRST_SAMPLE_HASTE_NS (25 * NS_PER_MS)
@@ -226,6 +228,7 @@ static int run_round(struct worker *worker, uint64_t now_ns)
 	if (!error && !worker->only_replays && merge_is_crowded(merge))
 		error = feed_what_is_complete(worker, now_ns - CROWDED_HOLD_NS);
 	worker->next_round_ns = now_ns + pause_after_ms(worker, now_ns, error) * NS_PER_MS;
+	worker->informed_ns = MIN(now_ns, merge->relayed_until_ns);
 
 	bool waits_for_job = error == MUST_WAIT && !worker->awaiting_lines.count;
 
@@ -257,12 +260,19 @@ static int scan_sideband(struct worker *worker)
 	return error;
 }
 
-/* A round that is made now, while we are awake anyway, saves the wake-up for it. */
+/*
+ * A round that is made now, while we are awake anyway, saves the wake-up for it. One that follows
+ * the relay's news also finds the most that it may handle.
+ */
 static bool is_round_near(const struct worker *worker)
 {
-	return !worker->clients.all.count &&
-	       worker->next_round_ns <
-		       clock_now_ns() + clients_latency_ms(&worker->clients) * NS_PER_MS / 2;
+	uint64_t latency_ns = clients_latency_ms(&worker->clients) * NS_PER_MS;
+	uint64_t early_ns = latency_ns / 2;
+
+	if (worker->clients.all.count)
+		early_ns = MIN(early_ns, WATCHED_EARLINESS_NS);
+	return MIN(worker->next_round_ns, worker->informed_ns + latency_ns) <
+	       clock_now_ns() + early_ns;
 }
 
 static int handle_wake(struct worker *worker, const struct epoll_event *event)

@@ -49,6 +49,7 @@ struct worker {
 	uint64_t last_turn_ns;
 	uint64_t feed_from_ns; /* records wait until then for the first subscriber */
 	uint64_t next_round_ns;
+	uint64_t informed_ns; /* up to when the last round had heard of all mappings */
 	uint64_t last_sideband_ns;
 	bool owes_walkers;     /* WORKER_FIND_WALKERS has yet to be answered in full */
 	bool owes_probes;      /* likewise, WORKER_FIND_PROBES */

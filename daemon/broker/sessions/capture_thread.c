@@ -274,6 +274,8 @@ static int carry_out(struct capture_state *state, const struct capture_order *or
 					&order->message.probe_file);
 	if (type == WORKER_PROBE_FILE || type == WORKER_PROBES_FOUND)
 		return 0;
+	if (type == WORKER_SUBSCRIBE && !order->message.subscribe.last_ns)
+		capture_expect_latency(state->capture, order->message.subscribe.latency_ms);
 
 	int error = prepare_for(state, type);
 

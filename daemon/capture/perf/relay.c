@@ -11,6 +11,10 @@
 /* The rings wake nobody until they fill, since each wake-up would interrupt a stranger. */
 #define MIN_INTERVAL_NS NS_PER_MS
 #define MAX_INTERVAL_NS (32 * NS_PER_MS)
+/* No subscriber can make an idle broker wake more often than this. */
+#define MIN_IDLE_INTERVAL_NS (16 * NS_PER_MS)
+/* A sleep is rounded up to whole milliseconds, and ends a little late. */
+#define OVERSLEEP_NS (2 * NS_PER_MS)
 
 /* What WORKER_SAMPLE_TYPE appends to each record. */
 struct trailer {
@@ -40,6 +44,7 @@ struct relay {
 	uint64_t lost_from_ns; /* 0 unless a loss has yet to be told */
 	bool has_lost_track;
 	uint64_t interval_ns;
+	uint64_t idle_interval_ns;
 	uint64_t due_ns;
 	struct worker_sideband batch;
 };
@@ -242,7 +247,7 @@ int relay_pass_on(struct relay *relay)
 {
 	if (relay->passed_until_ns == UINT64_MAX)
 		return 0;
-	relay->interval_ns = MIN(2 * relay->interval_ns, MAX_INTERVAL_NS);
+	relay->interval_ns = MIN(2 * relay->interval_ns, relay->idle_interval_ns);
 	if (tell_loss(relay) || pass_on_records(relay))
 		relay_lose_track(relay);
 	heirs_prune(&relay->heirs);
@@ -260,6 +265,13 @@ void relay_hurry(struct relay *relay)
 {
 	relay->interval_ns = MIN_INTERVAL_NS;
 	relay->due_ns = MIN(relay->due_ns, clock_now_ns() + MIN_INTERVAL_NS);
+}
+
+void relay_keep_pace(struct relay *relay, uint64_t latency_ns)
+{
+	uint64_t interval_ns = MAX(latency_ns, MIN_IDLE_INTERVAL_NS + OVERSLEEP_NS) - OVERSLEEP_NS;
+
+	relay->idle_interval_ns = MIN(relay->idle_interval_ns, interval_ns);
 }
 
 uint64_t relay_due_ns(const struct relay *relay)
@@ -315,6 +327,7 @@ int relay_create(const struct rings *rings, const struct perf_context *context, 
 	relay->context = context;
 	relay->time_offset_ns = (uint64_t)proc_own_time_offsets().monotonic_ns;
 	relay->interval_ns = MIN_INTERVAL_NS;
+	relay->idle_interval_ns = MAX_INTERVAL_NS;
 	relay->tails = calloc(rings->by_cpu.count, sizeof(*relay->tails));
 	if (!relay->tails)
 		return -ENOMEM;

@@ -40,5 +40,8 @@ bool relay_has_lost_track(const struct relay *relay);
 /* Brings the next few rounds forward, since something is about to happen or waits for them. */
 void relay_hurry(struct relay *relay);
 
+/* From now on, rounds come often enough for a subscriber that wants samples within @latency_ns. */
+void relay_keep_pace(struct relay *relay, uint64_t latency_ns);
+
 /* Passes on what there is, and tells the worker to wait for no more. */
 int relay_finish(struct relay *relay);
