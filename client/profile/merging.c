@@ -1,4 +1,4 @@
-/* Merges the periodic samples of a history as it is read; see struct merging. */
+/* Merges the periodic samples of a history or a recording as it is read; see struct merging. */
 #include "client/profile/intake.h"
 #include "common/clock.h"
 

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 #include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "client/profile/intake.h"
@@ -12,6 +14,7 @@
 /* The key of a longer string is remembered, since a stream may refer to it any number of times. */
 #define LONG_TEXT_BYTES 256
 #define MAX_ERRNO 4095
+#define SAMPLES_PER_PREFAULT 2048
 
 int profile_tables_init(struct profile *profile)
 {
@@ -242,6 +245,22 @@ static int link_slices(struct profile *profile, struct profile_sample *slice)
 	return 0;
 }
 
+/* Page faults are a quarter of the time that a large recording takes, and one call saves many. */
+static int push_sample(struct profile *profile, const struct profile_sample *sample)
+{
+	size_t count = profile->samples.count;
+
+	if (count % SAMPLES_PER_PREFAULT == 0 &&
+	    profile->samples.capacity >= count + SAMPLES_PER_PREFAULT) {
+		char *next = (char *)(profile->samples.items + count);
+		size_t into_page = (uintptr_t)next % (size_t)getpagesize();
+
+		madvise(next - into_page, into_page + SAMPLES_PER_PREFAULT * sizeof(*sample),
+			MADV_POPULATE_WRITE);
+	}
+	return vector_push(&profile->samples, *sample);
+}
+
 static int add_sample(struct profile *profile, const struct profd_event *event,
 		      const struct profd_sample *given)
 {
@@ -282,7 +301,7 @@ static int add_sample(struct profile *profile, const struct profd_event *event,
 	amount_add(&kind->sampled, (struct amount){ sample.weight, 1 });
 	if (intake->options.merging.is_on && kind->flags & PROFD_FLAG_PERIODIC)
 		return merging_add(profile, &sample);
-	return vector_push(&profile->samples, sample);
+	return push_sample(profile, &sample);
 }
 
 static void add_free(struct profile *profile, const struct profd_free *freed)

@@ -17,6 +17,7 @@
 /* Merges periodic samples that are alike as they come, for a view that needs only their sums. */
 struct merging {
 	bool is_on;
+	bool suits_recordings; /* not only histories, whose reader selects the time itself */
 	/* Without these, a merged sample has the CPU, the process or the thread of its first. */
 	bool keeps_cpus;
 	bool keeps_processes;

@@ -196,7 +196,9 @@ int recording_file_load(const struct recording_file *file, const struct profile_
 	struct profile_options limited = options ? *options : (struct profile_options){ 0 };
 
 	limited.max_bytes = recording_file_max_memory(file);
-	limited.merging.is_on &= file->history != NULL;
+	limited.merging.is_on &= file->history || limited.merging.suits_recordings;
+	/* A recording has few threads, so it need not do without any view of them. */
+	limited.merging.keeps_threads |= !file->history;
 
 	int r = profile_create(&limited, &profile);
 	struct loading loading = { profile, r };

@@ -35,7 +35,7 @@ int recording_file_replay(const struct recording_file *file,
 			  void *context);
 
 /*
- * @options may be NULL, and their merging applies only to a history. A recording that was cut short
+ * @options may be NULL. A recording that was cut short
  * loads, and its summary says so.
  */
 int recording_file_load(const struct recording_file *file, const struct profile_options *options,

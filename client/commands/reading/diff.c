@@ -260,9 +260,11 @@ static int select_samples(struct comparison *comparison, struct profile *profile
 static int load_side(struct comparison *comparison, size_t side, struct diff_input *ret)
 {
 	struct recording_file *file = &comparison->files[side];
-	const struct profile_options sums = { .merging = reader_merging(&comparison->selection) };
+	struct profile_options sums = { .merging = reader_merging(&comparison->selection) };
 	int r = reader_open(comparison->paths[side], &comparison->periods[side], file);
 
+	/* Each side has a period of its own, and its noise is judged by the times of samples. */
+	sums.merging.suits_recordings = false;
 	if (!r)
 		r = recording_file_load(file, &sums, &comparison->profiles[side]);
 	if (r)

@@ -43,7 +43,7 @@ int reader_choose_recording(const char *command, const struct selection_options 
 /* As recording_file_open(), but of a history it opens only @period. */
 int reader_open(const char *path, const struct period *period, struct recording_file *ret);
 
-/* How to load a history for a view that needs no more than the sums of what is selected. */
+/* How to load samples for a view that needs no more than the sums of what is selected. */
 struct merging reader_merging(const struct selection_options *selection);
 
 /* Makes @merging keep the groups of @dimension apart, unless that is time. */

@@ -385,7 +385,7 @@ static int print_text(FILE *out, const struct profile *profile, const char *path
 	return r;
 }
 
-/* A history is merged as it is read, into no finer parts than the tables need. */
+/* Samples are merged as they are read, into no finer parts than the tables need. */
 static int load(struct arguments *arguments, struct profile **ret)
 {
 	AUTO_RECORDING_FILE struct recording_file file = { 0 };
@@ -407,6 +407,7 @@ static int load(struct arguments *arguments, struct profile **ret)
 		query->step_ms = query_usual_clock_step_ms(range.to_ns - range.from_ns);
 	}
 	options.merging.is_on = !is_by_time || query->step_ms;
+	options.merging.suits_recordings &= !is_by_time;
 	options.merging.step_ns = query->step_ms * NS_PER_MS;
 	return recording_file_load(&file, &options, ret);
 }
