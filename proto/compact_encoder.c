@@ -8,13 +8,23 @@
 
 #define BATCH_BYTES (4 * KIB)
 #define SLOT_CHOICES 4
-/* Forgetting nodes costs a little space in the stream, and bounds this side's memory to 4 MiB. */
+/* Forgetting nodes costs a little space in the stream, and bounds this side's memory to 5 MiB. */
 #define REMEMBERED_NODES (128 * KIB - PROFD_MAX_FRAMES)
+
+/*
+ * The nodes that have been sent, each known by a key of its parent and its frame. A branch is
+ * numbered as it grows, so most nodes come just after their parent, and need no table to be found.
+ */
+struct node_tree {
+	uint64_t forgotten;    /* the number of the node before the first of @keys */
+	VECTOR(uint64_t) keys; /* in the order of their numbers */
+	struct map branches;   /* the numbers of the other nodes, by key */
+};
 
 struct compact_encoder {
 	struct encoder base;
 	struct compact_history history;
-	struct map nodes; /* by parent node and frame */
+	struct node_tree nodes;
 	struct buffer batch;
 	bool invalid; /* an event broke the rules of profd.h */
 };
@@ -163,6 +173,32 @@ static void put_location(struct compact_encoder *encoder, const struct profd_loc
 		put_source_line(encoder, &location->lines[i], location->symbol);
 }
 
+static void node_tree_deinit(struct node_tree *tree)
+{
+	vector_deinit(&tree->keys);
+	map_deinit(&tree->branches);
+	tree->forgotten = 0;
+}
+
+/* 0 if there is none. */
+static uint64_t find_child(const struct node_tree *tree, uint64_t parent, uint32_t frame)
+{
+	uint64_t key = parent << 32 | frame, next = parent - tree->forgotten;
+
+	if (next < tree->keys.count && tree->keys.items[next] == key)
+		return parent + 1;
+	return map_get(&tree->branches, key);
+}
+
+static int add_child(struct node_tree *tree, uint64_t parent, uint32_t frame, uint64_t child)
+{
+	uint64_t key = parent << 32 | frame;
+
+	if (child != parent + 1 && map_set(&tree->branches, key, child))
+		return -ENOMEM;
+	return vector_push(&tree->keys, key);
+}
+
 /* Stacks form a tree that grows from the outermost frame; only new branches are sent. */
 static int put_stack(struct compact_encoder *encoder, const struct profd_stack *stack)
 {
@@ -172,10 +208,12 @@ static int put_stack(struct compact_encoder *encoder, const struct profd_stack *
 
 	if (left > PROFD_MAX_FRAMES)
 		return -EINVAL;
-	if (encoder->nodes.count > REMEMBERED_NODES)
-		map_clear(&encoder->nodes);
+	if (encoder->nodes.keys.count > REMEMBERED_NODES) {
+		node_tree_deinit(&encoder->nodes);
+		encoder->nodes.forgotten = encoder->history.node_count;
+	}
 	for (; left; left--) {
-		uint64_t child = map_get(&encoder->nodes, node << 32 | stack->frames[left - 1]);
+		uint64_t child = find_child(&encoder->nodes, node, stack->frames[left - 1]);
 
 		if (!child)
 			break;
@@ -190,7 +228,7 @@ static int put_stack(struct compact_encoder *encoder, const struct profd_stack *
 		uint64_t code = required_id_code(encoder, ID_LOCATION, PROFD_FRAME_LOCATION(frame));
 
 		buffer_put_varint(out, code << 1 | !!(frame & PROFD_FRAME_GUESSED));
-		if (map_set(&encoder->nodes, node << 32 | frame, ++encoder->history.node_count))
+		if (add_child(&encoder->nodes, node, frame, ++encoder->history.node_count))
 			return -ENOMEM;
 		node = encoder->history.node_count;
 	}
@@ -443,7 +481,7 @@ static int compact_put(struct encoder *base, const struct profd_event *event)
 		return put_record(encoder, event);
 	default:
 		if (event->type == PROFD_EVENT_EPOCH)
-			map_deinit(&encoder->nodes);
+			node_tree_deinit(&encoder->nodes);
 		compact_flush(base, true);
 		return put_record(encoder, event);
 	}
@@ -465,7 +503,7 @@ static void compact_deinit(struct encoder *base)
 	struct compact_encoder *encoder = compact_of(base);
 
 	compact_history_deinit(&encoder->history);
-	map_deinit(&encoder->nodes);
+	node_tree_deinit(&encoder->nodes);
 	buffer_deinit(&encoder->batch);
 }
 
