@@ -24,6 +24,8 @@
 #define LINK_SEARCH_BYTES 8192
 #define LINK_SEARCH_TOP_BYTES 1024
 #define LINK_SEARCH_WORDS 8
+/* The general registers are the first of the saved ones. */
+#define LINK_SEARCH_REGISTER_BYTES (DWARF_REGISTERS * 8)
 #define SMALLEST_PAGE_SHIFT 12
 /* The function that switched stacks may have saved registers below the address that it kept. */
 #define LINK_SLACK_BYTES 256
@@ -154,19 +156,24 @@ static __always_inline void note_link(struct link_search *search, __u64 word)
 	search->home.end += (word - search->home.end) & inside;
 }
 
+/* Looks at the registers first, then at the two ends of the stack. */
 static __always_inline long search_link(struct link_search *search, bool remote, __u64 index)
 {
-	__u64 words[LINK_SEARCH_WORDS], offset = index * sizeof(words);
+	__u64 words[LINK_SEARCH_WORDS], position = index * sizeof(words);
+	__u64 offset = position - LINK_SEARCH_REGISTER_BYTES;
 	__u64 from = offset < LINK_SEARCH_BYTES
 			     ? (search->stack.start & ~(sizeof(words) - 1)) + offset
 			     : (search->stack.end & ~(sizeof(words) - 1)) - sizeof(words) -
 				       (offset - LINK_SEARCH_BYTES);
 
-	if (from >= search->stack.end)
+	if (position < LINK_SEARCH_REGISTER_BYTES)
+		bpf_probe_read_kernel(words, sizeof(words),
+				      (void *)address_of(user_registers(search->task)) + position);
+	else if (from >= search->stack.end)
 		return 1;
-	if (from >> SMALLEST_PAGE_SHIFT == search->unread_page)
+	else if (from >> SMALLEST_PAGE_SHIFT == search->unread_page)
 		return 0;
-	if (read_user(search->task, remote, words, sizeof(words), from))
+	else if (read_user(search->task, remote, words, sizeof(words), from))
 		search->unread_page = from >> SMALLEST_PAGE_SHIFT;
 #pragma unroll
 	for (int i = 0; i < LINK_SEARCH_WORDS; i++)
@@ -206,15 +213,12 @@ static __always_inline struct address_range stack_left_behind(struct task_struct
 							      struct address_range stack)
 {
 	struct link_search search = { task, stack, home };
-	const __u64 *saved = user_registers(task);
 
 	/* The guess at a thread's own stack may reach down into this one. */
 	if (range_holds(&home, stack.end))
 		search.home.start = stack.end + 1;
-#pragma unroll
-	for (int i = 0; i < DWARF_REGISTERS; i++)
-		note_link(&search, saved[saved_word_of(i)]);
-	bpf_loop((LINK_SEARCH_BYTES + LINK_SEARCH_TOP_BYTES) / (LINK_SEARCH_WORDS * 8),
+	bpf_loop((LINK_SEARCH_REGISTER_BYTES + LINK_SEARCH_BYTES + LINK_SEARCH_TOP_BYTES) /
+			 (LINK_SEARCH_WORDS * 8),
 		 remote ? search_remote_link : search_local_link, &search, 0);
 	if (search.home.end == home.end)
 		return (struct address_range){};

@@ -1,12 +1,14 @@
 #include "daemon/host/btf_excerpt.h"
 
 #include <bpf/btf.h>
+#include <endian.h>
 
 #include "common/map.h"
 #include "common/vector.h"
 
 #define KNOWN_KINDS (BTF_KIND_ENUM64 + 1)
 #define MAX_KINDS 128
+#define FINGERPRINTS 8192
 
 /* Since Linux 7.1, the header may point to a table with one of these for each kind. */
 struct kind_layout {
@@ -115,14 +117,21 @@ static void follow(struct excerpt *excerpt, uint32_t *id)
 	*id = readable ? include(excerpt, *id) : 0;
 }
 
-/* Turns away nearly every other type by its kind and the start of its name. */
-static uint8_t fingerprint(unsigned kind, const char *name)
+/*
+ * Turns away nearly every other type by its kind and the first eight bytes of its name, which must
+ * be there to read. It has no branch, so the processor can fetch many names at once.
+ */
+static size_t fingerprint(unsigned kind, const char *name)
 {
-	size_t hash = kind;
+	const uint64_t ones = UINT64_MAX / UINT8_MAX;
+	uint64_t start;
 
-	for (size_t i = 0; i < 6 && name[i]; i++)
-		hash = hash * 31 + (uint8_t)name[i];
-	return (uint8_t)hash;
+	memcpy(&start, name, sizeof(start));
+	start = le64toh(start);
+
+	uint64_t ends = (start - ones) & ~start & ones << 7;
+
+	return key_mix(start & (ends ^ (ends - 1)), kind) % FINGERPRINTS;
 }
 
 static bool answer(struct excerpt *excerpt, uint32_t id, struct btf_query *queries, size_t count)
@@ -169,7 +178,7 @@ static int scan(struct excerpt *excerpt, struct btf_query *queries, size_t count
 {
 	const struct btf_header *header = (const void *)excerpt->btf;
 	uint32_t offset = header->hdr_len + header->type_off, end = offset + header->type_len;
-	bool wanted_kinds[MAX_KINDS] = { false }, likely[UINT8_MAX + 1] = { false };
+	bool wanted_kinds[MAX_KINDS] = { false }, likely[FINGERPRINTS] = { false };
 	AUTO(vector_guard) VECTOR(uint32_t) sections = { 0 };
 
 	for (size_t i = 0; i < count; i++) {
@@ -188,7 +197,8 @@ static int scan(struct excerpt *excerpt, struct btf_query *queries, size_t count
 		if (vector_push(&excerpt->offsets, offset))
 			return -ENOMEM;
 		if (wanted_kinds[kind] &&
-		    likely[fingerprint(kind, excerpt->btf_strings + type->name_off)] &&
+		    (type->name_off + sizeof(uint64_t) > header->str_len ||
+		     likely[fingerprint(kind, excerpt->btf_strings + type->name_off)]) &&
 		    answer(excerpt, id, queries, count))
 			wanted_kinds[kind] = is_wanted(kind, queries, count);
 		if (kind == BTF_KIND_DATASEC && vector_push(&sections, id))
