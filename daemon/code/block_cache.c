@@ -49,8 +49,10 @@ static void finish_fetch(struct job *job)
 	/* Without a limit, one long stall would count against the file for hours. */
 	if (took_ns > SLOW_FETCH_NS)
 		cache->slow_ns = MIN(cache->slow_ns + took_ns, 2 * MAX_SLOW_NS);
-	vector_for_each(block, &cache->fetching)
+	vector_for_each(block, &cache->fetching) {
 		(*block)->arrived = true;
+		cache->has_failed |= (*block)->error != 0;
+	}
 	vector_deinit(&cache->fetching);
 	start_fetch(cache);
 }
@@ -166,9 +168,15 @@ bool block_cache_is_fetching(const struct block_cache *cache)
 	return cache->fetching.count;
 }
 
-void block_cache_trim(struct block_cache *cache)
+void block_cache_trim(struct block_cache *cache, size_t *room_bytes)
 {
-	drop_blocks(cache, true);
+	size_t bytes = cache->blocks.count * BLOCK_BYTES;
+
+	if (bytes > *room_bytes || cache->has_failed)
+		drop_blocks(cache, true);
+	else
+		*room_bytes -= bytes;
+	cache->has_failed = false;
 	/* A file that has become quick again is slowly forgiven. */
 	cache->slow_ns -= MIN(cache->slow_ns, SLOW_FETCH_NS);
 }

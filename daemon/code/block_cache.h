@@ -1,7 +1,7 @@
 /*
  * Serves the pipeline thread's reads of one binary and its debug file without touching either.
  * A read of blocks that are not here is put off while a job fetches them, and the sample that
- * needed them is tried again. The readers keep what they need, so blocks are dropped soon.
+ * needed them is tried again. The readers keep what they need, so few blocks are kept for long.
  */
 #pragma once
 
@@ -24,6 +24,7 @@ struct block_cache {
 	struct map blocks; /* by descriptor and number */
 	VECTOR(struct block *) wanted;
 	uint64_t slow_ns; /* spent on fetches that took long */
+	bool has_failed;  /* since the last trim, so some block is worth another try */
 
 	/* The job writes the bytes and the error of these blocks, and nothing else. */
 	struct job job;
@@ -41,5 +42,5 @@ void block_cache_deinit(struct block_cache *cache);
 /* While it is, it uses the files that were read. */
 bool block_cache_is_fetching(const struct block_cache *cache);
 
-/* Drops the blocks that have arrived. */
-void block_cache_trim(struct block_cache *cache);
+/* Drops the blocks that have arrived, unless they fit in @room_bytes, which they then use up. */
+void block_cache_trim(struct block_cache *cache, size_t *room_bytes);

@@ -6,6 +6,8 @@
 #include "common/clock.h"
 
 #define MAX_IDLE_FILES 256
+/* New addresses tend to lie near earlier ones, and each fetch costs two wake-ups. */
+#define KEPT_BLOCK_BYTES (3 * MIB / 2)
 
 /* Closing the descriptors may block. */
 static void close_file(struct code_file *file)
@@ -20,6 +22,7 @@ static void close_file(struct code_file *file)
 	debug_finder_deinit(&file->debug_finder);
 	epoch_map_deinit(&file->locations);
 	epoch_map_deinit(&file->symbols);
+	epoch_map_deinit(&file->mappings);
 	free(file->path);
 }
 
@@ -167,10 +170,10 @@ static size_t memory_bytes(const struct code_file *file)
 		       sizeof(struct map_entry);
 }
 
-static void trim_blocks(struct code_file *file)
+static void trim_blocks(struct code_file *file, size_t *room_bytes)
 {
 	if (!file->lacked_blocks) {
-		block_cache_trim(&file->blocks);
+		block_cache_trim(&file->blocks, room_bytes);
 	} else if (!block_cache_is_fetching(&file->blocks)) {
 		/* The blocks have come, and can name what the samples left nameless. */
 		file->lacked_blocks = false;
@@ -180,14 +183,14 @@ static void trim_blocks(struct code_file *file)
 
 void code_files_trim(struct code_files *files, size_t budget_bytes)
 {
-	size_t kept = 0, idle = 0, bytes = 0;
+	size_t kept = 0, idle = 0, bytes = 0, room_for_blocks = KEPT_BLOCK_BYTES;
 
 	vector_sort(&files->all, compare_by_last_use);
 	vector_for_each(entry, &files->all) {
 		struct code_file *file = *entry;
 		bool in_use = file->references || block_cache_is_fetching(&file->blocks);
 
-		trim_blocks(file);
+		trim_blocks(file, &room_for_blocks);
 		if (!in_use) {
 			idle++;
 			bytes += memory_bytes(file);

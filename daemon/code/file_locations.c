@@ -33,6 +33,16 @@ static uint32_t add_mapping(struct catalog *catalog, const struct code_file *fil
 	return catalog_add_mapping(catalog, &mapping);
 }
 
+static uint32_t mapping_of(struct publisher *publisher, struct code_file *file,
+			   const struct segment *segment)
+{
+	uint64_t key = segment->size ? segment->offset : UINT64_MAX;
+
+	return epoch_map_get(&file->mappings, publisher, key)
+		       ?: epoch_map_set(&file->mappings, publisher, key,
+					add_mapping(&publisher->catalog, file, segment));
+}
+
 static uint32_t add_symbol(struct catalog *catalog, const struct code_file *file,
 			   const struct function *function, struct profd_symbol symbol)
 {
@@ -84,7 +94,7 @@ uint32_t file_locations_add(struct source_lines *lines, struct code_file *file, 
 			binary_find_segment(file->index.binary, offset, &segment);
 	uint64_t address = offset - segment.offset + segment.address;
 	struct profd_location location = {
-		.mapping = add_mapping(catalog, file, &segment),
+		.mapping = mapping_of(publisher, file, &segment),
 		.offset = offset,
 		.final = !readable || !binary_has_lines(file->index.binary),
 	};

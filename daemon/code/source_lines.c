@@ -14,6 +14,7 @@ struct line_batch {
 	struct job job;
 	struct source_lines *lines;
 	uint64_t number;
+	uint64_t made_ns;
 	struct code_file *file;
 	bool abandoned;
 	/* The job writes the requests' frame counts and the frames. */
@@ -157,7 +158,9 @@ static struct line_batch *add_batch(struct source_lines *lines, struct code_file
 					       .can_wait = true },
 				      .lines = lines,
 				      .number = lines->batches_made++,
+				      .made_ns = lines->publisher->now_ns,
 				      .file = code_file_hold(file) };
+	file->first_batch_ns = file->first_batch_ns ?: MAX(batch->made_ns, 1);
 	LIST_INSERT_HEAD(&lines->unsent, batch, link);
 	return take_ptr(batch);
 }
@@ -193,11 +196,19 @@ static struct line_batch *running_batch(const struct source_lines *lines,
 	return batch;
 }
 
-void source_lines_submit(struct source_lines *lines)
+/* A file that has only just come into use may be overwritten as soon, so it waits for less. */
+static bool is_ripe(const struct line_batch *batch, uint64_t patience_ns)
+{
+	uint64_t used_ns = batch->made_ns - MIN(batch->made_ns, batch->file->first_batch_ns);
+
+	return batch->lines->publisher->now_ns >= batch->made_ns + MIN(patience_ns, used_ns / 2);
+}
+
+void source_lines_submit(struct source_lines *lines, uint64_t patience_ns)
 {
 	for (struct line_batch *batch = LIST_FIRST(&lines->unsent), *next; batch; batch = next) {
 		next = LIST_NEXT(batch, link);
-		if (running_batch(lines, batch->file))
+		if (!is_ripe(batch, patience_ns) || running_batch(lines, batch->file))
 			continue;
 		/* Neighbours share a unit, and their revisions encode smaller. */
 		vector_sort(&batch->requests, compare_requests);
@@ -272,7 +283,7 @@ void source_lines_abandon(struct source_lines *lines)
 
 int source_lines_await(struct source_lines *lines, uint64_t batch_count)
 {
-	source_lines_submit(lines);
+	source_lines_submit(lines, 0);
 	abandon_hung(lines);
 	if (is_pending(lines, batch_count)) {
 		if (!lines->deadline_ns)

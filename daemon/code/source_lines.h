@@ -23,7 +23,9 @@ void source_lines_deinit(struct source_lines *lines);
 
 int source_lines_request(struct source_lines *lines, struct code_file *file, uint32_t location,
 			 uint64_t address);
-void source_lines_submit(struct source_lines *lines);
+
+/* Sends the batches that have waited for up to @patience_ns. */
+void source_lines_submit(struct source_lines *lines, uint64_t patience_ns);
 
 /*
  * MUST_WAIT while any of the first @batch_count batches is unfinished. It gives up on a file that

@@ -11,6 +11,9 @@
 #include "daemon/pipeline/status.h"
 
 #define PROGRESS_EVERY_NS (200 * NS_PER_MS)
+/* A job costs more than the few lines that one round adds, so it serves several rounds. */
+#define LINE_PATIENCE_PER_LATENCY 3
+#define MAX_LINE_PATIENCE_NS (2 * NS_PER_S)
 #define UPKEEP_EVERY_NS NS_PER_S
 #define KEEP_ENDED_THREADS_NS (500 * NS_PER_MS)
 #define IDLE_FILE_BYTES (32 * MIB)
@@ -35,6 +38,7 @@ struct pipeline {
 	struct call_names call_names;
 	struct epochs epochs;
 
+	uint64_t line_patience_ns;
 	uint64_t last_progress_ns;
 	uint64_t last_upkeep_ns;
 	uint64_t last_trim_ns;
@@ -194,6 +198,11 @@ void pipeline_move_start(struct pipeline *pipeline, uint64_t start_ns)
 {
 	pipeline->publisher.start_ns = start_ns;
 	off_cpu_restart_waits(&pipeline->off_cpu);
+}
+
+void pipeline_set_latency(struct pipeline *pipeline, uint64_t latency_ns)
+{
+	pipeline->line_patience_ns = MIN(LINE_PATIENCE_PER_LATENCY * latency_ns, MAX_LINE_PATIENCE_NS);
 }
 
 void pipeline_expect_kernel_frames(struct pipeline *pipeline)
@@ -541,7 +550,7 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 	identities_advance(&pipeline->processes.identities);
 	if (now_ns < pipeline->last_progress_ns + PROGRESS_EVERY_NS)
 		return;
-	source_lines_submit(&pipeline->lines);
+	source_lines_submit(&pipeline->lines, pipeline->line_patience_ns);
 	processes_reap(&pipeline->processes, now_ns - MIN(now_ns, KEEP_ENDED_THREADS_NS));
 	off_cpu_flush(&pipeline->off_cpu, NS_PER_S);
 	if (now_ns >= pipeline->last_upkeep_ns + UPKEEP_EVERY_NS) {

@@ -65,6 +65,9 @@ bool pipeline_seeks_runtimes(struct pipeline *pipeline);
  */
 struct probes *pipeline_probes(struct pipeline *pipeline);
 
+/* How soon the most eager subscriber wants its samples. Their lines may come a few times later. */
+void pipeline_set_latency(struct pipeline *pipeline, uint64_t latency_ns);
+
 /* Whether a runtime would lose names unless the next records come within PIPELINE_HASTE_MS. */
 #define PIPELINE_HASTE_MS 10
 bool pipeline_is_in_haste(struct pipeline *pipeline);

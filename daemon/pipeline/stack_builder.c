@@ -431,6 +431,8 @@ void stack_builder_read_ahead(struct stack_builder *builder, const struct proces
 	const struct region *region = address_space_find(&memory->space, pc);
 	struct function function;
 
+	if (region && !region->bound && region->file && is_certain(builder, region))
+		mapped_file_prepare(region->file);
 	if (!region || !region->bound ||
 	    map_get(file_locations_known(builder->parts.lines, region->file->code),
 		    pc - region->code.start + region->offset))

@@ -13,7 +13,6 @@
 #define MAX_RECORDER_BYTES (256 * MIB)
 /* No word comes that a session is detached: it just gets no subscriber. */
 #define FIRST_SUBSCRIBER_PATIENCE_NS (2 * NS_PER_S)
-#define FIRST_ROUND_NS (10 * NS_PER_MS)
 
 static size_t memory_share(const struct worker *worker, size_t divisor, size_t most)
 {
@@ -77,7 +76,7 @@ static int begin(struct worker *worker, bool uses_bpf)
 	if (worker->setup.kernel_frames)
 		pipeline_expect_kernel_frames(worker->pipeline);
 	worker->features.capture = uses_bpf ? "bpf" : "perf";
-	worker->next_round_ns = clock_now_ns() + FIRST_ROUND_NS;
+	worker->next_round_ns = clock_now_ns() + FIRST_SAMPLE_PAUSE_MS * NS_PER_MS;
 	worker->feed_from_ns =
 		worker->setup.keep_ns ? 0 : clock_now_ns() + FIRST_SUBSCRIBER_PATIENCE_NS;
 	if (error || !worker->setup.keep_ns)
@@ -207,7 +206,7 @@ static int subscribe(struct worker *worker, const struct worker_subscribe *reque
 	if (worker->stopped)
 		clients_end(&worker->clients, request->subscription, PROFD_END_STOPPED);
 	worker->feed_from_ns = 0;
-	worker->next_round_ns = MIN(worker->next_round_ns, clock_now_ns() + FIRST_ROUND_NS);
+	worker->next_round_ns = MIN(worker->next_round_ns, clock_now_ns() + FIRST_SAMPLE_PAUSE_MS * NS_PER_MS);
 	/* The header goes at once, so that the broker can end the stream if we die. */
 	clients_flush(&worker->clients);
 	return error;

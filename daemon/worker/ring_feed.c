@@ -137,13 +137,12 @@ static void pop(struct ring_feed *feed, const struct merge_entry *entry)
 	pipeline_doubt_mappings(feed->pipeline, clock_now_ns());
 }
 
-/* Each job costs two wake-ups, so the samples behind one that waits say what they will need. */
-static void read_ahead(struct ring_feed *feed)
+void ring_feed_read_ahead(struct ring_feed *feed)
 {
 	const struct merge_entry *entry;
 	struct record record;
 
-	for (size_t i = 1; i <= MAX_READ_AHEAD && (entry = merge_peek_at(&feed->merge, i)); i++) {
+	for (size_t i = 0; i < MAX_READ_AHEAD && (entry = merge_peek_at(&feed->merge, i)); i++) {
 		if (!entry->slot.is_sample || entry->slot.time_ns <= feed->read_ahead_to_ns)
 			continue;
 		feed->read_ahead_to_ns = entry->slot.time_ns;
@@ -164,8 +163,9 @@ int ring_feed_until(struct ring_feed *feed, uint64_t time_ns)
 		if (!error)
 			pop(feed, entry);
 	}
+	/* Each job costs two wake-ups, so one had better serve many samples. */
 	if (error == MUST_WAIT)
-		read_ahead(feed);
+		ring_feed_read_ahead(feed);
 	merge_release(merge);
 	return error;
 }

@@ -44,3 +44,6 @@ int ring_feed_add_relayed(struct ring_feed *feed, const struct worker_sideband *
 int ring_feed_until(struct ring_feed *feed, uint64_t time_ns);
 
 void ring_feed_put_totals(struct ring_feed *feed, const struct worker_totals *totals);
+
+/* Has the samples that are next in line ask for what they will need. Call it after feeding. */
+void ring_feed_read_ahead(struct ring_feed *feed);

@@ -15,8 +15,6 @@
 #define HELD_UP_FLUSH_NS (4 * NS_PER_MS)
 /* The relay speaks at least this often, so waiting for its next message would be too late. */
 #define WATCHED_EARLINESS_NS (32 * NS_PER_MS)
-/* Someone is watching for the first sample, so a new session looks for it this often. */
-#define FIRST_SAMPLE_PAUSE_MS 3
 #define FIRST_SAMPLE_HASTE_NS (25 * NS_PER_MS)
 #define SLOW_CLIENT_CHECK_MS 1000
 
@@ -184,6 +182,12 @@ static int feed_what_is_complete(struct worker *worker, uint64_t time_ns)
 	return worker->orders.count || merge_is_crowded(merge) ? MUST_WAIT : 0;
 }
 
+static bool awaits_first_sample(const struct worker *worker, uint64_t now_ns)
+{
+	return !worker->only_replays && !worker->feed.has_put_sample &&
+	       now_ns < worker->features.start_monotonic_ns + FIRST_SAMPLE_HASTE_NS;
+}
+
 static uint32_t pause_after_ms(const struct worker *worker, uint64_t now_ns, int result)
 {
 	uint32_t latency_ms = clients_latency_ms(&worker->clients);
@@ -192,8 +196,7 @@ static uint32_t pause_after_ms(const struct worker *worker, uint64_t now_ns, int
 		return 0;
 	if (!worker->only_replays && pipeline_is_in_haste(worker->pipeline))
 		latency_ms = MIN(latency_ms, PIPELINE_HASTE_MS);
-	if (!worker->feed.has_put_sample &&
-	    now_ns < worker->features.start_monotonic_ns + FIRST_SAMPLE_HASTE_NS)
+	if (awaits_first_sample(worker, now_ns))
 		latency_ms = MIN(latency_ms, FIRST_SAMPLE_PAUSE_MS);
 	/* A job that hangs wakes nobody. */
 	if (result == MUST_WAIT || worker->awaiting_lines.count)
@@ -221,12 +224,16 @@ static int run_round(struct worker *worker, uint64_t now_ns)
 	struct merge *merge = &worker->feed.merge;
 	int error = ring_feed_scan(&worker->feed);
 
+	pipeline_set_latency(worker->pipeline, clients_latency_ms(&worker->clients) * NS_PER_MS);
 	if (!error)
 		error = now_ns < worker->feed_from_ns
 				? MUST_WAIT
 				: feed_what_is_complete(worker, now_ns - HOLD_NS);
 	if (!error && !worker->only_replays && merge_is_crowded(merge))
 		error = feed_what_is_complete(worker, now_ns - CROWDED_HOLD_NS);
+	/* Their files can be indexed while the first samples wait for stragglers. */
+	if (!error && awaits_first_sample(worker, now_ns))
+		ring_feed_read_ahead(&worker->feed);
 	worker->next_round_ns = now_ns + pause_after_ms(worker, now_ns, error) * NS_PER_MS;
 	worker->informed_ns = MIN(now_ns, merge->relayed_until_ns);
 

@@ -15,6 +15,9 @@
 #define WAKE_SAMPLES (WAKE_BROKER + 2)
 #define WAKE_SIDEBAND (WAKE_BROKER + 3)
 
+/* Someone is watching for the first sample, so a new session looks for it this often. */
+#define FIRST_SAMPLE_PAUSE_MS 3
+
 /* An order that takes its place among the records. */
 struct timed_order {
 	uint64_t turn_ns;
