@@ -13,6 +13,12 @@ static __always_inline bool is_idle_in_interrupt(struct task_struct *task, __u64
 	return is_watched_idle_task(task) && sp - (__u64)task->stack > MAX_KERNEL_STACK_BYTES;
 }
 
+/* The kernel has one object for each combination of cgroups, in all hierarchies. */
+static __always_inline __u16 cgroups_mark(struct task_struct *task)
+{
+	return (__u64)BPF_CORE_READ(task, cgroups) * settings.secret >> 48;
+}
+
 /* Returns 0, so that perf writes no sample of its own. */
 static __always_inline int sample_overflow(struct overflow *overflow, __u16 attribute, __u64 weight,
 					   bool clock)
@@ -27,6 +33,7 @@ static __always_inline int sample_overflow(struct overflow *overflow, __u16 attr
 	struct draft draft = { record_header(BPF_RECORD_SAMPLE, attribute, member), .code = true };
 
 	draft.header.weight = weight;
+	draft.header.cgroups_mark = cgroups_mark(task);
 	if ((__s64)overflow->saved[SAVED_PC] < 0)
 		draft_in_kernel(&draft);
 	/* For a precise event, this lies a little before where the interrupt arrived. */

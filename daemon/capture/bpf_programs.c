@@ -53,6 +53,8 @@ static void describe_session(struct session_settings *settings, const struct pla
 			     const struct capture_spec *spec)
 {
 	memcpy(settings->cpus, &plan->cpus, sizeof(settings->cpus));
+	arc4random_buf(&settings->secret, sizeof(settings->secret));
+	settings->secret |= 1;
 	settings->uid = spec->rights.uid;
 	settings->gid = spec->rights.gid;
 	settings->whole_system = !spec->target_count;

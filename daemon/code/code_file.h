@@ -67,7 +67,7 @@ struct code_file {
 	struct block_listener block_listener;
 	bool lacked_blocks; /* a sample has gone on without a block that it needed */
 	struct line_reader lines;
-	uint64_t first_batch_ns; /* when its lines were first wanted, or 0 */
+	uint64_t first_batch_ns;    /* when its lines were first wanted, or 0 */
 	struct epoch_map locations; /* by file offset */
 	struct epoch_map symbols;   /* by a function's address */
 	struct epoch_map mappings;  /* by a segment's offset */

@@ -163,7 +163,8 @@ static void add_directory(struct source_index *index, struct unit *unit,
 static size_t find_in_dwarf(struct source_index *index, uint64_t address,
 			    struct source_frame ret[SOURCE_MAX_FRAMES])
 {
-	struct unit *unit = index->dwarf ? unit_map_find(&index->units, index->dwarf, address) : NULL;
+	struct unit *unit =
+		index->dwarf ? unit_map_find(&index->units, index->dwarf, address) : NULL;
 	struct source_frame frame = { 0 };
 	struct line_row row;
 
@@ -204,7 +205,8 @@ size_t source_index_find(struct source_index *index, uint64_t address,
 
 size_t source_index_memory_bytes(const struct source_index *index)
 {
-	return unit_map_memory_bytes(&index->units) + declarations_memory_bytes(&index->declarations) +
+	return unit_map_memory_bytes(&index->units) +
+	       declarations_memory_bytes(&index->declarations) +
 	       split_files_memory_bytes(&index->split) +
 	       (index->dwarf ? debug_file_memory_bytes(index->dwarf) : 0) +
 	       (index->shared ? debug_file_memory_bytes(index->shared) : 0) +

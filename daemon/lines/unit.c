@@ -14,7 +14,7 @@ struct debug_file *debug_file_create(const struct elf_file *elf, bool split, uin
 {
 	static const char *const names[DEBUG_SECTION_COUNT] = {
 		"info", "abbrev",   "str",  "str_offsets", "rnglists",
-		"line", "line_str", "addr", "ranges", "aranges",
+		"line", "line_str", "addr", "ranges",      "aranges",
 	};
 	struct debug_file *file = calloc(1, sizeof(*file));
 

@@ -28,7 +28,8 @@ static int read_table_part(struct unit_map *map, struct cursor *table, uint64_t 
 	size_t address_size = cursor_u8(&part), selector_size = cursor_u8(&part);
 	uint32_t value = (uint32_t)map->offsets.count;
 
-	if (part.failed || version != 2 || (address_size != 4 && address_size != 8) || selector_size)
+	if (part.failed || version != 2 || (address_size != 4 && address_size != 8) ||
+	    selector_size)
 		return -EBADMSG;
 	/* The pairs are aligned to their own size. */
 	cursor_take(&part, (size_t)(start - part.at) % (2 * address_size));

@@ -14,6 +14,9 @@
 /* A job costs more than the few lines that one round adds, so it serves several rounds. */
 #define LINE_PATIENCE_PER_LATENCY 3
 #define MAX_LINE_PATIENCE_NS (2 * NS_PER_S)
+#define HASTY_PAUSE_MS 10
+/* What a runtime has in its memory is lost when it exits, and so are that many ms of names. */
+#define RUNTIME_PAUSE_MS 250
 #define UPKEEP_EVERY_NS NS_PER_S
 #define KEEP_ENDED_THREADS_NS (500 * NS_PER_MS)
 #define IDLE_FILE_BYTES (32 * MIB)
@@ -202,7 +205,8 @@ void pipeline_move_start(struct pipeline *pipeline, uint64_t start_ns)
 
 void pipeline_set_latency(struct pipeline *pipeline, uint64_t latency_ns)
 {
-	pipeline->line_patience_ns = MIN(LINE_PATIENCE_PER_LATENCY * latency_ns, MAX_LINE_PATIENCE_NS);
+	pipeline->line_patience_ns =
+		MIN(LINE_PATIENCE_PER_LATENCY * latency_ns, MAX_LINE_PATIENCE_NS);
 }
 
 void pipeline_expect_kernel_frames(struct pipeline *pipeline)
@@ -259,9 +263,12 @@ struct probes *pipeline_probes(struct pipeline *pipeline)
 	return pipeline->probes;
 }
 
-bool pipeline_is_in_haste(struct pipeline *pipeline)
+uint32_t pipeline_longest_pause_ms(struct pipeline *pipeline, bool is_watched)
 {
-	return runtimes_are_in_haste(pipeline->runtimes);
+	if (runtimes_are_in_haste(pipeline->runtimes))
+		return HASTY_PAUSE_MS;
+	return is_watched && runtimes_are_in_use(pipeline->runtimes) ? RUNTIME_PAUSE_MS
+								     : UINT32_MAX;
 }
 
 int pipeline_foresee(struct pipeline *pipeline, const struct record *record)
@@ -453,7 +460,8 @@ static int put_timed(struct pipeline *pipeline, const struct record *record)
 	if (thread->ended)
 		processes_see_ended(&pipeline->processes, thread, &record->sample);
 	else
-		identities_see_running(&pipeline->processes.identities, &thread->process->identity);
+		identities_see_running(&pipeline->processes.identities, &thread->process->identity,
+				       record->sample.cgroups_mark);
 	error = processes_ask_name(&pipeline->processes, thread, &record->sample);
 	if (error)
 		return error;

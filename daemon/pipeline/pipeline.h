@@ -68,9 +68,11 @@ struct probes *pipeline_probes(struct pipeline *pipeline);
 /* How soon the most eager subscriber wants its samples. Their lines may come a few times later. */
 void pipeline_set_latency(struct pipeline *pipeline, uint64_t latency_ns);
 
-/* Whether a runtime would lose names unless the next records come within PIPELINE_HASTE_MS. */
-#define PIPELINE_HASTE_MS 10
-bool pipeline_is_in_haste(struct pipeline *pipeline);
+/*
+ * How soon the next records must come, lest a runtime lose names. A session that is always on,
+ * unlike one that @is_watched, gives up a few more for fewer wake-ups.
+ */
+uint32_t pipeline_longest_pause_ms(struct pipeline *pipeline, bool is_watched);
 
 /* Optional: shows a record that pipeline_put() will get later, so that its file is opened in time.
  */

@@ -93,6 +93,7 @@ int bpf_decode(enum machine machine, const void *data, size_t size, struct recor
 			.attribute = header.attribute,
 			.context = context_of(header.flags),
 			.weight = header.weight,
+			.cgroups_mark = header.cgroups_mark,
 			.in_kernel = header.flags & BPF_RECORD_IN_KERNEL,
 			.preempted = header.flags & BPF_RECORD_PREEMPTED,
 			.kernel_only = header.flags & BPF_RECORD_NO_USER,

@@ -49,6 +49,7 @@ struct raw_sample {
 	uint32_t attribute;
 	uint64_t weight;
 	enum hit_context context;
+	uint16_t cgroups_mark; /* see struct bpf_record */
 	bool in_kernel;
 	bool preempted;
 	bool kernel_only; /* the task has no user side */

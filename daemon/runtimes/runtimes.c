@@ -25,6 +25,7 @@ struct runtimes {
 	struct binary_inspector inspector;
 	struct runtime *states[RUNTIME_COUNT];
 	bool walker_announced[RUNTIME_COUNT];
+	bool are_in_use;
 	char program[THREAD_NAME_BYTES];                /* the start of its name */
 	VECTOR(struct runtime_sighting) awaiting_index; /* each holds its file */
 };
@@ -118,8 +119,10 @@ static void attach_recognised(struct runtimes *runtimes, const struct runtime_si
 					       .mapped_bytes = sighting->mapped_bytes,
 					       .found_at_attach = sighting->found_at_attach };
 
-		if (image.layout && find_bias(sighting, &image.bias))
-			types[i]->attach(runtimes->states[i], &image);
+		if (!image.layout || !find_bias(sighting, &image.bias))
+			continue;
+		runtimes->are_in_use = true;
+		types[i]->attach(runtimes->states[i], &image);
 	}
 }
 
@@ -277,6 +280,7 @@ int runtimes_locate_generated(struct runtimes *runtimes, const struct runtime_pr
 			      const struct unwound_frame *frame, uint32_t *ret_location)
 {
 	*ret_location = 0;
+	runtimes->are_in_use = true;
 	for_each_with_hook(i, locate_generated) {
 		int result = types[i]->locate_generated(runtimes->states[i], process, frame,
 							ret_location);
@@ -340,6 +344,11 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 {
 	for_each_with_hook(i, exit)
 		types[i]->exit(runtimes->states[i], process);
+}
+
+bool runtimes_are_in_use(const struct runtimes *runtimes)
+{
+	return runtimes->are_in_use;
 }
 
 bool runtimes_are_in_haste(struct runtimes *runtimes)

@@ -64,5 +64,8 @@ int runtimes_exec(struct runtimes *runtimes, const struct runtime_process *proce
 void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *process);
 
 bool runtimes_are_in_haste(struct runtimes *runtimes);
+
+/* Whether any runtime, or any generated code, has been met. */
+bool runtimes_are_in_use(const struct runtimes *runtimes);
 void runtimes_maintain(struct runtimes *runtimes);
 int runtimes_settle(struct runtimes *runtimes, bool session_ends);

@@ -14,7 +14,7 @@ struct inflater *inflater_create(const struct elf_file *file, const GElf_Shdr *s
 void inflater_destroy(struct inflater *inflater);
 
 /*
- * Writes the next @size bytes to @ret. Most damage shows at once, but the stream's checksum can only
- * be checked with its last bytes.
+ * Writes the next @size bytes to @ret. Most damage shows at once, but the stream's checksum can
+ * only be checked with its last bytes.
  */
 bool inflater_read(struct inflater *inflater, uint8_t *ret, uint32_t size);

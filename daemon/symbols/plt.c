@@ -175,6 +175,7 @@ bool plt_find(struct plt *plt, const struct elf_file *file, struct symbol_table 
 	buffer_printf(&name, "%s@plt", callee);
 	if (buffer_status(&name) || interner_add(&plt->names, name.data, name.size, &id) < 0)
 		return false;
-	*ret = (struct function){ interner_text(&plt->names, id), stub.address, stub.size, .is_stub = true };
+	*ret = (struct function){ interner_text(&plt->names, id), stub.address, stub.size,
+				  .is_stub = true };
 	return true;
 }

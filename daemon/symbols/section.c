@@ -157,7 +157,8 @@ bool section_may_hold(struct section *section, const char *text)
 	char window[SEARCH_BYTES];
 
 	if (!section->loaded)
-		return total && load(section, 0, total) && memmem(section->bytes, total, text, length);
+		return total && load(section, 0, total) &&
+		       memmem(section->bytes, total, text, length);
 	if (length > sizeof(window) / 2)
 		return true;
 	for (uint64_t offset = 0; offset < total; offset += sizeof(window) - length) {

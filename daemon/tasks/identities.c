@@ -15,6 +15,8 @@
 #define READ_INTERVAL_PER_AGE 3
 #define MIN_READ_INTERVAL_NS (100 * NS_PER_MS)
 #define MAX_READ_INTERVAL_NS (5 * NS_PER_S)
+/* Two sets of cgroups share a mark one time in 65,536. */
+#define SETTLED_NS (60 * NS_PER_S)
 /* The reads of one process take turns, so that an older answer cannot replace a newer one. */
 #define READ_QUEUE(pid) ((uint64_t)(pid) << 32)
 
@@ -30,6 +32,7 @@ struct identity_read {
 	struct identities *identities;
 	TAILQ_ENTRY(identity_read) link;
 	uint32_t pid;
+	uint16_t mark;     /* of the sample that asked for it, or 0 */
 	bool was_found;    /* at attach, so no earlier holder of the pid is still to be handled */
 	uint64_t asked_ns; /* these two are on the records' clock */
 	uint64_t ended_ns;
@@ -158,6 +161,8 @@ static void apply_read(struct identities *identities, struct identity_read *read
 		changed |= take_executable(identity, executable);
 	if (changed)
 		publish(identities, identity);
+	identity->settled_mark = is_current && identity->executable ? read->mark : 0;
+	identity->settled_until_ns = identities->publisher->now_ns + SETTLED_NS;
 }
 
 static void read_destroy(struct identity_read *read)
@@ -189,7 +194,7 @@ static void finish_read(struct job *job)
 	read_destroy(read);
 }
 
-static void start_read(struct identities *identities, uint32_t pid, bool was_found)
+static void start_read(struct identities *identities, uint32_t pid, uint16_t mark, bool was_found)
 {
 	struct identity_read *read = pid ? malloc(sizeof(*read)) : NULL;
 
@@ -203,6 +208,7 @@ static void start_read(struct identities *identities, uint32_t pid, bool was_fou
 			 .can_wait = was_found },
 		.identities = identities,
 		.pid = pid,
+		.mark = mark,
 		.was_found = was_found,
 		.asked_ns = clock_now_ns(),
 	};
@@ -211,7 +217,7 @@ static void start_read(struct identities *identities, uint32_t pid, bool was_fou
 }
 
 /* It reads only while more than @reserve_ns of the allowance is left. */
-static bool try_read(struct identities *identities, uint32_t pid, uint64_t cost_ns,
+static bool try_read(struct identities *identities, uint32_t pid, uint16_t mark, uint64_t cost_ns,
 		     uint64_t reserve_ns)
 {
 	uint64_t now_ns = clock_now_ns();
@@ -219,7 +225,7 @@ static bool try_read(struct identities *identities, uint32_t pid, uint64_t cost_
 	if (identities->spent_until_ns + reserve_ns >= now_ns + ALLOWANCE_NS)
 		return false;
 	identities->spent_until_ns = MAX(identities->spent_until_ns, now_ns) + cost_ns;
-	start_read(identities, pid, false);
+	start_read(identities, pid, mark, false);
 	return true;
 }
 
@@ -292,8 +298,11 @@ static void inherit(struct identities *identities, struct identity *identity)
 		return;
 	if (parent->executable)
 		identity->executable = strdup(parent->executable);
-	if (!parent->moves_children && !is_service_manager(parent))
+	if (!parent->moves_children && !is_service_manager(parent)) {
 		identity->cgroup = cgroup_hold(parent->cgroup);
+		identity->settled_mark = parent->settled_mark;
+		identity->settled_until_ns = parent->settled_until_ns;
+	}
 	publish(identities, identity);
 }
 
@@ -313,7 +322,7 @@ void identities_add(struct identities *identities, struct identity *identity, ui
 	if (!parent_pid || parent_pid == pid) {
 		identity->parent_pid = 0;
 		if (is_live)
-			start_read(identities, pid, true);
+			start_read(identities, pid, 0, true);
 		identity->awaits_program = !is_live;
 		return;
 	}
@@ -335,7 +344,7 @@ void identities_foresee_exec(struct identities *identities, uint32_t pid)
 	uint64_t cost_ns = READ_COST_NS << MIN(identities->execs_without_news, MAX_EXEC_DOUBLINGS);
 
 	/* A storm of execs must leave something for the processes that take samples. */
-	if (identities->target->is_live && try_read(identities, pid, cost_ns, ALLOWANCE_NS / 2))
+	if (identities->target->is_live && try_read(identities, pid, 0, cost_ns, ALLOWANCE_NS / 2))
 		identities->execs_without_news++;
 }
 
@@ -360,7 +369,16 @@ void identities_map_file(struct identities *identities, struct identity *identit
 	publish(identities, identity);
 }
 
-void identities_read_again(struct identities *identities, struct identity *identity)
+void identities_doubt(struct identities *identities)
+{
+	map_for_each(entry, &identities->by_pid) {
+		struct identity *identity = entry->pointer;
+
+		identity->settled_mark = 0;
+	}
+}
+
+void identities_read_again(struct identities *identities, struct identity *identity, uint16_t mark)
 {
 	uint64_t now_ns = identities->publisher->now_ns;
 	uint64_t age_ns = now_ns - identity->program_since_ns;
@@ -369,7 +387,11 @@ void identities_read_again(struct identities *identities, struct identity *ident
 	/* If the record of its program's mapping has not come by now, it was lost. */
 	if (age_ns >= MIN_READ_INTERVAL_NS)
 		identity->awaits_program = false;
-	if (try_read(identities, identity->pid, READ_COST_NS, 0))
+
+	bool is_settled = mark && mark == identity->settled_mark && identity->executable &&
+			  now_ns < identity->settled_until_ns;
+
+	if (!is_settled && try_read(identities, identity->pid, mark, READ_COST_NS, 0))
 		interval_ns =
 			MAX(interval_ns, MIN(READ_INTERVAL_PER_AGE * age_ns, MAX_READ_INTERVAL_NS));
 	identity->next_read_ns = now_ns + interval_ns;

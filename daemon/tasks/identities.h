@@ -19,6 +19,9 @@ struct identity {
 	struct shared_cgroup *cgroup;
 	uint64_t program_since_ns; /* its fork or its latest exec; 0 if that was not seen */
 	uint64_t next_read_ns;
+	/* What was last read holds until then, for samples that have the mark that asked for it. */
+	uint64_t settled_until_ns;
+	uint16_t settled_mark;
 	bool awaits_program;
 	bool moves_children; /* the last of them to be read was in another cgroup */
 };
@@ -61,17 +64,25 @@ void identities_map_file(struct identities *identities, struct identity *identit
 static inline void identities_miss_program(struct identity *identity)
 {
 	identity->awaits_program = false;
+	identity->settled_mark = 0;
 	if (identity->next_read_ns != UINT64_MAX)
 		identity->next_read_ns = 0;
 }
 
-void identities_read_again(struct identities *identities, struct identity *identity);
+/* Records have been lost, and may have told of an exec. */
+void identities_doubt(struct identities *identities);
 
-/* Call it for each sample. No record tells when a process is moved to another cgroup. */
-static inline void identities_see_running(struct identities *identities, struct identity *identity)
+void identities_read_again(struct identities *identities, struct identity *identity, uint16_t mark);
+
+/*
+ * Call it for each sample. No record tells when a process is moved to another cgroup, but the
+ * @mark of its samples then changes, unless they have none and it is 0.
+ */
+static inline void identities_see_running(struct identities *identities, struct identity *identity,
+					  uint16_t mark)
 {
 	if (identities->publisher->now_ns >= identity->next_read_ns)
-		identities_read_again(identities, identity);
+		identities_read_again(identities, identity, mark);
 }
 
 /* Sends what has been read by the pipeline's present time. */

@@ -215,6 +215,7 @@ void processes_see_ended(struct processes *processes, struct thread *thread,
 
 void processes_doubt_threads(struct processes *processes)
 {
+	identities_doubt(&processes->identities);
 	map_for_each(entry, &processes->by_tid)
 		doubt(processes, entry->pointer);
 }
@@ -487,7 +488,7 @@ struct thread *processes_add_existing(struct processes *processes, const struct 
 		return add_thread(processes, task, true);
 	revive(processes, thread);
 	set_name(processes, thread, task->name, false);
-	identities_see_running(&processes->identities, &thread->process->identity);
+	identities_see_running(&processes->identities, &thread->process->identity, 0);
 	thread->runtime_name.due_ns = 0;
 	thread->process->memory.unreported = false;
 	thread->process->memory.stale = true;

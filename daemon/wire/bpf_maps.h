@@ -30,6 +30,7 @@ struct session_settings {
 	__u32 ring_bytes; /* of each */
 	__u32 ring_count; /* a power of two */
 	__u64 cpus[SESSION_MAX_CPUS / 64];
+	__u64 secret; /* odd; it keeps a mark from giving away a kernel address */
 	__u32 uid;
 	__u32 gid;
 	bool whole_system;
@@ -105,7 +106,7 @@ struct detached_process {
 
 _Static_assert(sizeof(struct tracepoint_layout) == 24, "shared with BPF");
 _Static_assert(sizeof(struct per_cpu_variable) == 8, "shared with BPF");
-_Static_assert(sizeof(struct session_settings) == 152, "shared with BPF");
+_Static_assert(sizeof(struct session_settings) == 160, "shared with BPF");
 _Static_assert(sizeof(struct session_state) == 80, "shared with BPF");
 _Static_assert(sizeof(struct ring_losses) == 64, "shared with BPF");
 _Static_assert(sizeof(struct member) == 136, "shared with BPF");

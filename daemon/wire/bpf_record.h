@@ -45,7 +45,8 @@ struct bpf_record {
 	__u64 weight;
 	__u32 pid; /* in the broker's namespace */
 	__u32 tid;
-	__u32 cpu;
+	__u16 cpu;
+	__u16 cgroups_mark; /* all but surely changes when the task moves; 0 if unknown */
 	__u16 attribute;
 	__u8 kind;
 	__u8 flags;

@@ -206,7 +206,8 @@ static int subscribe(struct worker *worker, const struct worker_subscribe *reque
 	if (worker->stopped)
 		clients_end(&worker->clients, request->subscription, PROFD_END_STOPPED);
 	worker->feed_from_ns = 0;
-	worker->next_round_ns = MIN(worker->next_round_ns, clock_now_ns() + FIRST_SAMPLE_PAUSE_MS * NS_PER_MS);
+	worker->next_round_ns =
+		MIN(worker->next_round_ns, clock_now_ns() + FIRST_SAMPLE_PAUSE_MS * NS_PER_MS);
 	/* The header goes at once, so that the broker can end the stream if we die. */
 	clients_flush(&worker->clients);
 	return error;

@@ -191,11 +191,13 @@ static bool awaits_first_sample(const struct worker *worker, uint64_t now_ns)
 static uint32_t pause_after_ms(const struct worker *worker, uint64_t now_ns, int result)
 {
 	uint32_t latency_ms = clients_latency_ms(&worker->clients);
+	bool is_watched = worker->clients.all.count && !worker->setup.is_frugal;
 
 	if (result == MORE_TO_FEED)
 		return 0;
-	if (!worker->only_replays && pipeline_is_in_haste(worker->pipeline))
-		latency_ms = MIN(latency_ms, PIPELINE_HASTE_MS);
+	if (!worker->only_replays)
+		latency_ms =
+			MIN(latency_ms, pipeline_longest_pause_ms(worker->pipeline, is_watched));
 	if (awaits_first_sample(worker, now_ns))
 		latency_ms = MIN(latency_ms, FIRST_SAMPLE_PAUSE_MS);
 	/* A job that hangs wakes nobody. */

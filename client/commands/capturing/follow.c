@@ -17,7 +17,8 @@
 
 #define TOP_ROWS 20
 #define STREAM_LATENCY_MS 25
-#define BATCH_LATENCY_MS 250
+#define LIVE_LATENCY_MS 250
+#define BATCH_LATENCY_MS 500
 
 /* Only a recording that was kept in a file can be given names later. */
 static void print_missing_names(const struct follower *follower)
@@ -141,7 +142,9 @@ int follow_request(struct request *request, const char *method, struct daemon *d
 	bool for_people = !request->output && !request->has_format;
 	bool live =
 		for_people && !command && !request_has(request, "last_ms") && live_view_available();
-	int latency_ms = request->has_format ? STREAM_LATENCY_MS : BATCH_LATENCY_MS;
+	int latency_ms = request->has_format ? STREAM_LATENCY_MS
+			 : live              ? LIVE_LATENCY_MS
+					     : BATCH_LATENCY_MS;
 	AUTO(profile_destroy_guard) struct profile *profile = NULL;
 	AUTO_SINK struct sink sink = { 0 };
 	AUTO(survivors_deinit) struct survivors survivors;

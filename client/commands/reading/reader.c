@@ -65,7 +65,8 @@ void merging_keep(struct merging *merging, enum dimension dimension)
 
 struct merging reader_merging(const struct selection_options *selection)
 {
-	struct merging merging = { .is_on = true, .suits_recordings = !period_is_given(&selection->period) };
+	struct merging merging = { .is_on = true,
+				   .suits_recordings = !period_is_given(&selection->period) };
 
 	vector_for_each(filter, &selection->filters)
 		merging_keep(&merging, filter->dimension);
