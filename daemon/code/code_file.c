@@ -258,6 +258,7 @@ static void finish_index(struct job *job)
 
 	file->state = state_after(file->index.error);
 	file->explained = false;
+	file->files->indexed++;
 	/* Samples that gave up waiting have left nameless locations behind. */
 	epoch_map_deinit(&file->locations);
 	debug_finder_send_notices(&file->debug_finder, file->files->publisher);

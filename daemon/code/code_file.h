@@ -57,6 +57,7 @@ struct code_file {
 	bool explained;        /* the user has been told why it has no names */
 	bool has_changed;      /* since it was opened, so a new mapping must open it again */
 	uint64_t unchanged_ns; /* the latest time at which it is known not to have changed */
+	uint64_t checked_ns;   /* when the latest check of that began */
 	size_t references;
 	uint64_t idle_since; /* a count of releases, to find the longest unused */
 	struct job job;      /* indexes it, and in the end destroys it */
@@ -81,7 +82,8 @@ struct code_files {
 	VECTOR(struct code_file *) all;
 	struct map by_identity;
 	uint64_t releases;
-	bool must_wait; /* see code_files_check_reads() */
+	uint64_t indexed; /* how many files have been, so far */
+	bool must_wait;   /* see code_files_check_reads() */
 };
 
 void code_files_init(struct code_files *files, struct target *target, struct jobs *jobs,

@@ -113,3 +113,23 @@ uint32_t file_locations_add(struct source_lines *lines, struct code_file *file, 
 		catalog->error = -ENOMEM;
 	return epoch_map_set(&file->locations, publisher, offset, id);
 }
+
+/* What is worked out here is kept for the sample. */
+void file_locations_read_ahead(struct source_lines *lines, struct mapped_file *mapped,
+			       uint64_t offset)
+{
+	struct code_file *file = mapped_file_anticipate(mapped);
+	struct function function;
+	struct segment segment;
+
+	if (!file || file->state != CODE_FILE_READY ||
+	    map_get(file_locations_known(lines, file), offset) ||
+	    !binary_find_segment(file->index.binary, offset, &segment))
+		return;
+
+	uint64_t address = offset - segment.offset + segment.address;
+
+	unwind_rules_find(file->index.rules, address, false);
+	binary_find_function(file->index.binary, address, &function);
+	code_files_check_reads(file->files);
+}

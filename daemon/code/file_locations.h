@@ -1,6 +1,7 @@
 /* Turns offsets in mapped files into locations, named at once from the symbol table. */
 #pragma once
 
+#include "daemon/code/mapped_files.h"
 #include "daemon/code/source_lines.h"
 
 uint32_t file_locations_add(struct source_lines *lines, struct code_file *file, uint64_t offset);
@@ -19,6 +20,11 @@ static inline uint32_t file_locations_find(struct source_lines *lines, struct co
 	return epoch_map_get(&file->locations, lines->publisher, offset)
 		       ?: file_locations_add(lines, file, offset);
 }
+
+/* Asks for the file, or the parts of it, that a later sample at @offset will need. It never waits.
+ */
+void file_locations_read_ahead(struct source_lines *lines, struct mapped_file *mapped,
+			       uint64_t offset);
 
 /* The symbol that a table calls @name. @symbol supplies the other fields. */
 uint32_t add_demangled_symbol(struct catalog *catalog, const char *name,

@@ -258,6 +258,8 @@ static void submit(struct opening *opening)
 	if (!opening->submitted_ns)
 		mapped_file_hold(opening->file);
 	opening->submitted_ns = clock_now_ns();
+	if (opening->candidate)
+		opening->candidate->checked_ns = opening->submitted_ns;
 	/* By the time of a retry the process may have gone, and left the mapping to a fork. */
 	opening->root = mapped_files_root(opening->files, opening->mapping.pid) ?: opening->root;
 	opening->job = (struct job){ .run = run_opening,
@@ -479,6 +481,16 @@ int mapped_file_await_open(struct mapped_file *file)
 int mapped_file_prepare(struct mapped_file *file)
 {
 	return mapped_file_await_open(file) ?: code_file_prepare(file->code);
+}
+
+struct code_file *mapped_file_anticipate(struct mapped_file *file)
+{
+	const struct opening *opening = file->code ? NULL : file->opening;
+
+	/* That check will serve this mapping too. */
+	if (!opening || !opening->candidate || opening->candidate->checked_ns <= opening->seen_ns)
+		mapped_file_prepare(file);
+	return file->code || !file->opening ? file->code : file->opening->candidate;
 }
 
 int mapped_file_fd(const struct mapped_file *file)

@@ -61,6 +61,12 @@ int mapped_file_await_open(struct mapped_file *file);
 int mapped_file_prepare(struct mapped_file *file);
 
 /*
+ * Starts what mapped_file_prepare() would wait for. Returns its @code or, until that is known, what
+ * the same numbers meant before; or NULL.
+ */
+struct code_file *mapped_file_anticipate(struct mapped_file *file);
+
+/*
  * Negative unless it is open. The descriptor lasts as long as a reference to @file. The file may
  * have been written since it was mapped, as a runtime's own files are all the time.
  */

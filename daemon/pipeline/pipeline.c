@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "common/clock.h"
+#include "daemon/code/file_locations.h"
 #include "daemon/pipeline/call_names.h"
 #include "daemon/pipeline/causes.h"
 #include "daemon/pipeline/epochs.h"
@@ -278,16 +279,36 @@ int pipeline_foresee(struct pipeline *pipeline, const struct record *record)
 	return process_maps_foresee(&pipeline->maps, record);
 }
 
+/* Outer frames seldom need anything new. */
 void pipeline_read_ahead(struct pipeline *pipeline, const struct record *record)
 {
 	if (record->type != RECORD_SAMPLE || !record->sample.has_snapshot)
 		return;
 
-	const struct thread *thread = processes_find(&pipeline->processes, record->tid);
+	uint64_t pc = record->sample.snapshot.pc;
+	const struct pending_change *change =
+		lookahead_find(&pipeline->maps.lookahead, record->pid, record->time_ns, pc);
 
-	if (thread && !thread->ended)
-		stack_builder_read_ahead(&pipeline->builder, &thread->process->memory,
-					 record->sample.snapshot.pc);
+	if (change) {
+		if (change->file)
+			file_locations_read_ahead(&pipeline->lines, change->file,
+						  pc - change->start + change->offset);
+		return;
+	}
+
+	const struct thread *thread = processes_find(&pipeline->processes, record->tid);
+	const struct region *region =
+		thread && !thread->ended ? address_space_find(&thread->process->memory.space, pc)
+					 : NULL;
+
+	if (region && region->file && pipeline->publisher.now_ns >= region->certain_from_ns)
+		file_locations_read_ahead(&pipeline->lines, region->file,
+					  pc - region->code.start + region->offset);
+}
+
+uint64_t pipeline_files_indexed(const struct pipeline *pipeline)
+{
+	return pipeline->code_files.indexed;
 }
 
 void pipeline_put_counter(struct pipeline *pipeline, struct profd_counter counter)

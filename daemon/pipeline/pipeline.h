@@ -81,6 +81,9 @@ int pipeline_foresee(struct pipeline *pipeline, const struct record *record);
 /* Optional, while another must wait: shows a later sample, so that one job can read for both. */
 void pipeline_read_ahead(struct pipeline *pipeline, const struct record *record);
 
+/* When this has grown, the same samples may be able to ask for more. */
+uint64_t pipeline_files_indexed(const struct pipeline *pipeline);
+
 /* Takes records in time order. One that comes late is counted, and given the present time. */
 int pipeline_put(struct pipeline *pipeline, const struct record *record);
 

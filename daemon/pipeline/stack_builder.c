@@ -424,24 +424,6 @@ int stack_builder_build(struct stack_builder *builder, struct process_memory *me
 	return catalog_of(builder)->error;
 }
 
-/* Outer frames seldom need anything new. What is worked out here is kept for the sample. */
-void stack_builder_read_ahead(struct stack_builder *builder, const struct process_memory *memory,
-			      uint64_t pc)
-{
-	const struct region *region = address_space_find(&memory->space, pc);
-	struct function function;
-
-	if (region && !region->bound && region->file && is_certain(builder, region))
-		mapped_file_prepare(region->file);
-	if (!region || !region->bound ||
-	    map_get(file_locations_known(builder->parts.lines, region->file->code),
-		    pc - region->code.start + region->offset))
-		return;
-	unwind_rules_find(region->code.rules, pc - region->code.bias, false);
-	binary_find_function(mapped_file_binary(region->file), pc - region->code.bias, &function);
-	code_files_check_reads(builder->parts.files);
-}
-
 uint32_t stack_builder_end_with(struct stack_builder *builder, enum profd_stack_end end)
 {
 	builder->words[0] = end;

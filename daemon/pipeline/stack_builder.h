@@ -48,9 +48,5 @@ void stack_builder_watch_files(struct stack_builder *builder, file_watcher *watc
 int stack_builder_build(struct stack_builder *builder, struct process_memory *memory, uint32_t tid,
 			const struct raw_sample *sample, bool traced, uint32_t *ret_stack);
 
-/* Asks for the file, or the parts of it, that a later sample at @pc will need. It never waits. */
-void stack_builder_read_ahead(struct stack_builder *builder, const struct process_memory *memory,
-			      uint64_t pc);
-
 /* The stack just built, with another end reason. */
 uint32_t stack_builder_end_with(struct stack_builder *builder, enum profd_stack_end end);

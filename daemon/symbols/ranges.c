@@ -83,13 +83,14 @@ size_t count_items_up_to(const void *items, size_t count, size_t item_size, uint
 {
 	size_t low = 0;
 
-	while (low < count) {
-		size_t middle = low + (count - low) / 2;
+	/* The table is seldom in the cache, so both of the next places are fetched meanwhile. */
+	while (count) {
+		size_t half = count / 2;
 
-		if (address_of(items, middle, item_size) <= address)
-			low = middle + 1;
-		else
-			count = middle;
+		__builtin_prefetch((const char *)items + (low + half / 2) * item_size);
+		__builtin_prefetch((const char *)items + (low + half + half / 2) * item_size);
+		low += address_of(items, low + half, item_size) <= address ? count - half : 0;
+		count = half;
 	}
 	return low;
 }

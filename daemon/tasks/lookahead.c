@@ -1,10 +1,9 @@
 #include "daemon/tasks/lookahead.h"
 
+#define MAX_CHANGES_SEARCHED 32
+
 struct change {
-	uint64_t time_ns;
-	uint64_t start;
-	uint64_t end;
-	struct mapped_file *file;
+	struct pending_change is;
 	TAILQ_ENTRY(change) link;
 };
 
@@ -17,7 +16,7 @@ void lookahead_deinit(struct lookahead *lookahead)
 
 		for (struct change *change = TAILQ_FIRST(changes), *next; change; change = next) {
 			next = TAILQ_NEXT(change, link);
-			mapped_file_release(change->file);
+			mapped_file_release(change->is.file);
 			free(change);
 		}
 		free(changes);
@@ -40,17 +39,16 @@ static struct change_list *changes_of(struct lookahead *lookahead, uint32_t pid)
 	return changes;
 }
 
-int lookahead_add(struct lookahead *lookahead, uint32_t pid, uint64_t time_ns, uint64_t start,
-		  uint64_t end, struct mapped_file *file)
+int lookahead_add(struct lookahead *lookahead, uint32_t pid, struct pending_change pending)
 {
 	struct change_list *changes = changes_of(lookahead, pid);
 	struct change *change = changes ? malloc(sizeof(*change)) : NULL;
 
 	if (!change) {
-		mapped_file_release(file);
+		mapped_file_release(pending.file);
 		return -ENOMEM;
 	}
-	*change = (struct change){ .time_ns = time_ns, .start = start, .end = end, .file = file };
+	*change = (struct change){ .is = pending };
 	TAILQ_INSERT_TAIL(changes, change, link);
 	return 0;
 }
@@ -61,12 +59,12 @@ struct mapped_file *lookahead_take(struct lookahead *lookahead, uint32_t pid, ui
 	struct change_list *changes = map_get_pointer(&lookahead->by_pid, pid);
 	struct change *change = changes ? TAILQ_FIRST(changes) : NULL;
 
-	while (change && (change->time_ns != time_ns || change->start != start))
+	while (change && (change->is.time_ns != time_ns || change->is.start != start))
 		change = TAILQ_NEXT(change, link);
 	if (!change)
 		return NULL;
 
-	struct mapped_file *file = change->file;
+	struct mapped_file *file = change->is.file;
 
 	TAILQ_REMOVE(changes, change, link);
 	free(change);
@@ -75,6 +73,20 @@ struct mapped_file *lookahead_take(struct lookahead *lookahead, uint32_t pid, ui
 		free(changes);
 	}
 	return file;
+}
+
+const struct pending_change *lookahead_find(const struct lookahead *lookahead, uint32_t pid,
+					    uint64_t time_ns, uint64_t address)
+{
+	struct change_list *changes = map_get_pointer(&lookahead->by_pid, pid);
+	const struct change *change = changes ? TAILQ_FIRST(changes) : NULL;
+	const struct pending_change *last = NULL;
+
+	for (int i = 0; change && i < MAX_CHANGES_SEARCHED; i++, change = TAILQ_NEXT(change, link))
+		if (change->is.start <= address && address < change->is.end &&
+		    change->is.time_ns <= time_ns && (!last || change->is.time_ns > last->time_ns))
+			last = &change->is;
+	return last;
 }
 
 uint64_t lookahead_next_replacement_ns(const struct lookahead *lookahead, uint32_t pid)
@@ -86,8 +98,8 @@ uint64_t lookahead_next_replacement_ns(const struct lookahead *lookahead, uint32
 	if (!changes)
 		return time_ns;
 	TAILQ_FOREACH(change, changes, link)
-		if (change->end == UINT64_MAX)
-			time_ns = MIN(time_ns, change->time_ns);
+		if (change->is.end == UINT64_MAX)
+			time_ns = MIN(time_ns, change->is.time_ns);
 	return time_ns;
 }
 
@@ -100,7 +112,7 @@ bool lookahead_overlaps(const struct lookahead *lookahead, uint32_t pid, uint64_
 	if (!changes)
 		return false;
 	TAILQ_FOREACH(change, changes, link)
-		if (change->start < end && start < change->end)
+		if (change->is.start < end && start < change->is.end)
 			return true;
 	return false;
 }

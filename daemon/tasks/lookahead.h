@@ -15,9 +15,21 @@ struct lookahead {
 
 void lookahead_deinit(struct lookahead *lookahead);
 
-/* Takes over the reference to @file, which may be NULL. An exec or a fork changes every address. */
-int lookahead_add(struct lookahead *lookahead, uint32_t pid, uint64_t time_ns, uint64_t start,
-		  uint64_t end, struct mapped_file *file);
+/* An exec or a fork changes every address. */
+struct pending_change {
+	uint64_t time_ns;
+	uint64_t start;
+	uint64_t end;
+	uint64_t offset;
+	struct mapped_file *file; /* or NULL */
+};
+
+/* Takes over the reference to the file. */
+int lookahead_add(struct lookahead *lookahead, uint32_t pid, struct pending_change change);
+
+/* A guess at the last change to @address by @time_ns: it looks at only the first few. */
+const struct pending_change *lookahead_find(const struct lookahead *lookahead, uint32_t pid,
+					    uint64_t time_ns, uint64_t address);
 
 /* Removes a change whose turn has come, and returns its reference to a file, if any. */
 struct mapped_file *lookahead_take(struct lookahead *lookahead, uint32_t pid, uint64_t time_ns,

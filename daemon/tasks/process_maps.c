@@ -115,8 +115,10 @@ int process_maps_foresee(struct process_maps *maps, const struct record *record)
 
 		if (error)
 			return error;
-		return lookahead_add(&maps->lookahead, mapping->pid, record->time_ns,
-				     mapping->start, mapping->end, file);
+		return lookahead_add(&maps->lookahead, mapping->pid,
+				     (struct pending_change){ record->time_ns, mapping->start,
+							      mapping->end, mapping->offset,
+							      file });
 	}
 	if (!replaces_all(record))
 		return 0;
@@ -126,7 +128,9 @@ int process_maps_foresee(struct process_maps *maps, const struct record *record)
 	if (record->type == RECORD_FORK &&
 	    mapped_files_inherit_root(maps->host->files, task->pid, task->parent_pid))
 		return -ENOMEM;
-	return lookahead_add(&maps->lookahead, task->pid, record->time_ns, 0, UINT64_MAX, NULL);
+	return lookahead_add(
+		&maps->lookahead, task->pid,
+		(struct pending_change){ .time_ns = record->time_ns, .end = UINT64_MAX });
 }
 
 void process_maps_pass(struct process_maps *maps, const struct record *record)

@@ -10,7 +10,7 @@
 #define ID_PATIENCE_NS (2 * NS_PER_S)
 /* A few milliseconds of work, after which the rings may need emptying again. */
 #define MAX_RECORDS_AT_ONCE 4096
-#define MAX_READ_AHEAD 512
+#define MAX_READ_AHEAD 1024
 
 static int foresee(struct merge_observer *observer, const struct ring_slot *slot, const void *data)
 {
@@ -142,12 +142,17 @@ void ring_feed_read_ahead(struct ring_feed *feed)
 	const struct merge_entry *entry;
 	struct record record;
 
+	if (feed->files_indexed != pipeline_files_indexed(feed->pipeline))
+		feed->read_ahead_to_ns = 0;
+	feed->files_indexed = pipeline_files_indexed(feed->pipeline);
 	for (size_t i = 0; i < MAX_READ_AHEAD && (entry = merge_peek_at(&feed->merge, i)); i++) {
 		if (!entry->slot.is_sample || entry->slot.time_ns <= feed->read_ahead_to_ns)
 			continue;
 		feed->read_ahead_to_ns = entry->slot.time_ns;
-		if (!decode(feed, entry, &record))
-			pipeline_read_ahead(feed->pipeline, &record);
+		if (decode(feed, entry, &record))
+			continue;
+		record.time_ns = entry->slot.time_ns;
+		pipeline_read_ahead(feed->pipeline, &record);
 	}
 }
 

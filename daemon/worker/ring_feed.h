@@ -25,6 +25,7 @@ struct ring_feed {
 	struct loss_account busy_records;
 	bool has_put_sample;
 	uint64_t read_ahead_to_ns;
+	uint64_t files_indexed; /* at the time of that */
 	struct merge merge;
 };
 
