@@ -12,8 +12,11 @@ static int open_file(struct finder *finder, enum finder_place place, const char 
 		.path = path,
 	};
 	uint32_t root = 0;
+	int fd = debug->target->open(debug->target, &request, &root);
 
-	return debug->target->open(debug->target, &request, &root);
+	if (place == FINDER_TARGET)
+		finder->target_is_host = root == OPENER_HOST_ROOT;
+	return fd;
 }
 
 static void keep_notice(struct finder *finder, const char *message)

@@ -54,14 +54,14 @@ int opener_init(struct opener *opener, int grants_fd, int epoll_fd)
 	opener->own_descriptors = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (opener->host_root < 0 || opener->own_descriptors < 0)
 		return -errno;
-	pthread_mutex_init(&opener->roots.lock, NULL);
 	thread_limits_init(&opener->filesystems);
 	thread_limits_init(&opener->processes);
 
 	/* This gives the root filesystem a lasting place, whatever is asked for first. */
 	AUTO(permit_release) struct permit permit = { 0 };
 
-	return path_enter_filesystem(&permit, &opener->filesystems, opener->host_root)
+	return roots_init(&opener->roots, opener->host_root)
+ ?: path_enter_filesystem(&permit, &opener->filesystems, opener->host_root)
 		       ?: members_init(&opener->members, grants_fd, epoll_fd);
 }
 

@@ -10,7 +10,7 @@
 #define ROOTS_KEPT 64
 
 struct root {
-	uint32_t handle; /* 0 in a free slot; never reused */
+	uint32_t handle; /* 0 in a free slot; never given to another root */
 	int directory;
 	int mounts;
 	uint64_t mount_id;
@@ -18,13 +18,15 @@ struct root {
 	uint64_t last_use;
 };
 
-/* Zero-initialise all but @lock. */
 struct roots {
 	pthread_mutex_t lock;
 	struct root kept[ROOTS_KEPT];
+	struct root host; /* only its identity */
 	uint32_t last_handle;
 	uint64_t uses;
 };
+
+int roots_init(struct roots *roots, int host_root);
 
 /* The handle for the process of the /proc directory @process, or 0. May evict the least used. */
 uint32_t roots_remember(struct roots *roots, int process);

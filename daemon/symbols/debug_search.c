@@ -163,7 +163,8 @@ static struct elf_file *run(struct search *search)
 	search->place = FINDER_TARGET;
 	try_usual_places(search);
 	search->place = FINDER_HOST;
-	try_usual_places(search);
+	if (!search->finder->target_is_host)
+		try_usual_places(search);
 	for (const char *const *root = search->finder->debug_directories; root && *root; root++)
 		try_debug_directory(search, *root);
 	if (!search->found && search->build_id[0] && search->finder->open_build_id)

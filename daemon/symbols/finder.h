@@ -1,6 +1,8 @@
 /* How the symbol readers reach other files, since a worker opens nothing by path itself. */
 #pragma once
 
+#include <stdbool.h>
+
 enum finder_place {
 	FINDER_TARGET, /* inside the root of the process that mapped the binary */
 	FINDER_HOST,
@@ -17,4 +19,5 @@ struct finder {
 	/* Optional: the last resort for a debug file, by its build id in hex. Returns as @open
 	 * does. */
 	int (*open_build_id)(struct finder *finder, const char *build_id);
+	bool target_is_host; /* so one search does for both places; open() may set it */
 };

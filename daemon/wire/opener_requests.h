@@ -58,6 +58,9 @@ struct opener_request {
 	char path[PATH_MAX];
 };
 
+/* The handle on the root that the opener has itself, and so searches for OPENER_HOST_FILE. */
+#define OPENER_HOST_ROOT 1
+
 struct opener_reply {
 	uint64_t tag;
 	int32_t error; /* 0 or a negative errno */
