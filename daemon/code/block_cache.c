@@ -5,8 +5,8 @@
 #include "common/clock.h"
 #include "common/macros.h"
 
-#define BLOCK_BYTES (32 * KIB)
-#define MAX_BLOCKS 256
+#define BLOCK_BYTES (8 * KIB)
+#define MAX_BLOCKS (8 * MIB / BLOCK_BYTES)
 
 /* A file system that answers each time, but slowly, must not hold the samples up for ever. */
 #define SLOW_FETCH_NS (200 * NS_PER_MS)
