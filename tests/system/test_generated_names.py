@@ -12,11 +12,12 @@ from harness.fuse import OPEN, READ, Fuse
 NEW_PIDS = ["unshare", "--mount", "--pid", "--fork"]
 
 
-def command(root, steps, before="", namespaces=(), flags=()):
-    """The program is pid 1, and has a /tmp of its own."""
-    shutil.copy(root.workload("scripted_jit.c", *flags), root.directory / "jit")
+def command(root, steps, before="", namespaces=(), flags=(), restarted=False, name="jit"):
+    """The program is pid 1, and has a /tmp of its own. If restarted, it is younger than that."""
+    shutil.copy(root.workload("scripted_jit.c", *flags), root.directory / name)
+    again = "unshare --pid --fork " if restarted else ""
     return [*NEW_PIDS, *namespaces, "sh", "-c",
-            f"mount -t tmpfs none /tmp\n{before}\nexec ./jit {steps}"]
+            f"mount -t tmpfs none /tmp\n{before}\nexec {again}./{name} {steps}"]
 
 
 def names(stream):
@@ -50,11 +51,32 @@ def test_an_earlier_pids_lines_stay_unused_when_the_map_changes(root, step):
     process = start_paused(root, *command(root, steps, stale))
     capture = JsonCapture(root, "attach", process.pid)
     proceed(process)
-    # Once the map has been added to, nothing in it tells where the old lines end.
+    # A line that comes before profd's first look is passed over with the old ones.
     wait_until(lambda: any('"[jit]"' in line for line in capture.lines[:]))
     proceed(process)
     seen = names(capture.stream())
     assert seen["a"] | seen["b"] | seen["c"] <= {"own", None} and seen["c"] == {"own"}
+
+
+LEFT_OVER = "echo 200000000 1000 stale >/tmp/perf-1.map; sleep 0.1"
+
+
+def test_a_map_that_was_added_to_before_the_capture_gives_no_old_name(root):
+    process = start_paused(root, *command(root, "emit=1 append=other pause run=a pause", LEFT_OVER,
+                                          restarted=True))
+    capture = JsonCapture(root, "attach", process.pid)
+    proceed(process)
+    stream = capture.stream()
+    assert names(stream) == {"a": {None}}
+    assert any("older than its process" in event["message"] for event in stream.of_type("Error"))
+
+
+def test_a_runtime_that_empties_an_old_map_keeps_its_names(root):
+    process = start_paused(root, *command(root, "emit=1 write=own pause run=a pause", LEFT_OVER,
+                                          restarted=True, name="luajit"))
+    capture = JsonCapture(root, "attach", process.pid)
+    proceed(process)
+    assert names(capture.stream()) == {"a": {"own"}}
 
 
 def test_a_child_runs_its_parents_code_until_it_maps_its_own(root):

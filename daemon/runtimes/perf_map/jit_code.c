@@ -25,7 +25,7 @@ struct generator {
 	bool is_jvm;          /* its map is a snapshot, which it writes whole on request */
 };
 
-/* The last stands for any other. */
+/* The last stands for any other. All the rest empty a map that they find. */
 static const struct generator generators[] = {
 	{ .files = { "*/libjvm.so" }, .is_jvm = true },
 	{ .files = { "*/node", "*/libnode.so*" },
@@ -89,6 +89,7 @@ struct jit_code {
 	/* As the latest reading left them. */
 	bool has_file;
 	bool has_dump;
+	bool has_inherited_map;
 	uint32_t own_pid;
 	bool snapshot_is_older; /* than our first look, so its code may have moved unseen */
 	bool reported_unreadable;
@@ -347,6 +348,7 @@ static void use_reading(struct jit_code *jit)
 	/* A jitdump's serial numbers are not the perf map's. */
 	if (reading->file.format == JIT_DUMP && !jit->has_dump)
 		map_clear(&jit->by_address);
+	jit->has_inherited_map = jit->reading.file.was_inherited;
 	jit->has_dump = reading->file.format == JIT_DUMP;
 	jit->has_file = reading->file.symbols && !jit_symbols_is_skipped(reading->file.symbols);
 	jit->own_pid = reading->file.own_pid;
@@ -422,6 +424,7 @@ static void start_reading(struct jit_code *jit)
 		facts->root = mapped_files_root(host->files, facts->pid);
 		facts->exec_ns = host->foreseen_exec_ns(host, facts->pid);
 	}
+	facts->empties_map = jit->generator && jit->generator->files[0];
 	facts->is_snapshot = uses_snapshots(jit);
 	facts->dump_fd = jit->dump ? mapped_file_fd(jit->dump) : -1;
 	choose_addresses_to_watch(jit);
@@ -627,6 +630,13 @@ static void give_hints(struct jit_code *jit, bool last_chance)
 	if (nameless && jit->generator && jit->generator->hint &&
 	    !(jit->generator->is_read_live && jit->host->target->is_live))
 		publisher_notice(publisher, PROFD_ERROR_RUNTIME_HINT, "%s", jit->generator->hint);
+	if (jit->has_inherited_map && jit->addresses.count)
+		publisher_notice(
+			publisher, PROFD_ERROR_RUNTIME_HINT,
+			"some generated code has no names: /tmp/perf-%u.map is older than "
+			"its process, so the lines that it had may be another's; delete it "
+			"before the program starts",
+			jit->own_pid);
 	if (jit->is_reading && jit->addresses.count && job_is_hung(&jit->reading.job))
 		publisher_notice(publisher, PROFD_ERROR_BAD_FILE,
 				 "reading a perf map or jitdump file hangs; meanwhile its "

@@ -47,7 +47,12 @@ static uint64_t statx_ns(struct statx_timestamp time)
 	return (uint64_t)MAX(time.tv_sec, 0) * NS_PER_S + time.tv_nsec;
 }
 
-/* Whether what the map holds so far may be the work of an earlier process or program. */
+static uint64_t slack_ns(const struct target *target)
+{
+	return target->is_live ? LIVE_SLACK_NS : IMPORT_SLACK_NS;
+}
+
+/* Whether what the map holds so far is the work of an earlier process, or may be a program's. */
 static bool is_stale(const struct jit_file *file, const struct target *target,
 		     const struct jit_file_facts *facts, const struct statx *status)
 {
@@ -59,8 +64,16 @@ static bool is_stale(const struct jit_file *file, const struct target *target,
 		return true;
 	if (facts->is_snapshot)
 		oldest_ns = MAX(oldest_ns, facts->oldest_snapshot_ns + facts->realtime_offset_ns);
-	return statx_ns(status->stx_mtime) + (target->is_live ? LIVE_SLACK_NS : IMPORT_SLACK_NS) <
-	       oldest_ns;
+	return statx_ns(status->stx_mtime) + slack_ns(target) < oldest_ns;
+}
+
+/* Some runtimes add to a map that an earlier holder of their pid has left, and nothing marks where.
+ */
+static bool is_inherited(const struct jit_file *file, const struct target *target,
+			 const struct jit_file_facts *facts, const struct statx *status)
+{
+	return !facts->empties_map && status->stx_size && status->stx_mask & STATX_BTIME &&
+	       statx_ns(status->stx_btime) + slack_ns(target) < file->began_realtime_ns;
 }
 
 /* /tmp is shared, and outlives processes: the file may be a stranger's, or an earlier pid's. */
@@ -88,7 +101,11 @@ static void open_map(struct jit_file *file, struct target *target,
 	jit_file_deinit(file);
 	file->symbols = symbols;
 	file->map_fd = take_fd(&fd);
-	if (is_stale(file, target, facts, &status))
+
+	bool stale = is_stale(file, target, facts, &status);
+
+	file->was_inherited = !stale && is_inherited(file, target, facts, &status);
+	if (stale || file->was_inherited)
 		jit_symbols_skip(file->symbols, status.stx_size, statx_ns(status.stx_mtime));
 }
 

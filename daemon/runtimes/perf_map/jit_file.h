@@ -15,6 +15,7 @@ struct jit_file_facts {
 	uint64_t began_ns;    /* the program's fork or exec; 0 if that was not seen */
 	uint64_t exec_ns;     /* when the next program took over; UINT64_MAX if none has */
 	bool has_predecessor; /* an earlier program of this process generated code too */
+	bool empties_map;     /* its runtime is known to do so before it writes its first line */
 	/* The map is written whole, on request. One written before @oldest_snapshot_ns is stale. */
 	bool is_snapshot;
 	uint64_t oldest_snapshot_ns;
@@ -26,6 +27,8 @@ struct jit_file {
 	enum jit_format format;
 	int map_fd;       /* negative unless a perf map is open */
 	uint32_t own_pid; /* as the process's own namespace numbers it */
+
+	bool was_inherited; /* so lines were passed over that may be the process's own */
 
 	bool knows_process;
 	uint32_t uid;
