@@ -280,7 +280,6 @@ int runtimes_locate_generated(struct runtimes *runtimes, const struct runtime_pr
 			      const struct unwound_frame *frame, uint32_t *ret_location)
 {
 	*ret_location = 0;
-	runtimes->are_in_use = true;
 	for_each_with_hook(i, locate_generated) {
 		int result = types[i]->locate_generated(runtimes->states[i], process, frame,
 							ret_location);
@@ -344,6 +343,11 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 {
 	for_each_with_hook(i, exit)
 		types[i]->exit(runtimes->states[i], process);
+}
+
+void runtimes_expect_generated_code(struct runtimes *runtimes)
+{
+	runtimes->are_in_use = true;
 }
 
 bool runtimes_are_in_use(const struct runtimes *runtimes)

@@ -65,7 +65,10 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 
 bool runtimes_are_in_haste(struct runtimes *runtimes);
 
-/* Whether any runtime, or any generated code, has been met. */
+/* Some process has mapped memory that may come to hold some. */
+void runtimes_expect_generated_code(struct runtimes *runtimes);
+
+/* Whether that has happened, or any runtime has been met. */
 bool runtimes_are_in_use(const struct runtimes *runtimes);
 void runtimes_maintain(struct runtimes *runtimes);
 int runtimes_settle(struct runtimes *runtimes, bool session_ends);

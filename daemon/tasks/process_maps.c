@@ -81,6 +81,10 @@ static int open_file(struct process_maps *maps, const struct raw_mapping *mappin
 		     struct mapped_file **ret)
 {
 	*ret = NULL;
+	/* The kernel's own page of system calls is anonymous too, but lies in its half. */
+	if (is_anonymous(mapping->path) ? mapping->start <= INT64_MAX
+					: !fnmatch(MEMFD_PATTERN, mapping->path, 0))
+		runtimes_expect_generated_code(maps->runtimes);
 	if (is_anonymous(mapping->path))
 		return 0;
 	*ret = mapped_files_open(maps->host->files, mapping,

@@ -76,7 +76,8 @@ static int begin(struct worker *worker, bool uses_bpf)
 	if (worker->setup.kernel_frames)
 		pipeline_expect_kernel_frames(worker->pipeline);
 	worker->features.capture = uses_bpf ? "bpf" : "perf";
-	worker->next_round_ns = clock_now_ns() + FIRST_SAMPLE_PAUSE_MS * NS_PER_MS;
+	worker->last_round_ns = clock_now_ns();
+	worker->next_round_ns = worker->last_round_ns + FIRST_SAMPLE_PAUSE_MS * NS_PER_MS;
 	worker->feed_from_ns =
 		worker->setup.keep_ns ? 0 : clock_now_ns() + FIRST_SUBSCRIBER_PATIENCE_NS;
 	if (error || !worker->setup.keep_ns)

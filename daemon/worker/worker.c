@@ -188,16 +188,20 @@ static bool awaits_first_sample(const struct worker *worker, uint64_t now_ns)
 	       now_ns < worker->features.start_monotonic_ns + FIRST_SAMPLE_HASTE_NS;
 }
 
+static uint32_t longest_pause_ms(const struct worker *worker)
+{
+	bool is_watched = worker->clients.all.count && !worker->setup.is_frugal;
+
+	return worker->only_replays ? UINT32_MAX
+				    : pipeline_longest_pause_ms(worker->pipeline, is_watched);
+}
+
 static uint32_t pause_after_ms(const struct worker *worker, uint64_t now_ns, int result)
 {
 	uint32_t latency_ms = clients_latency_ms(&worker->clients);
-	bool is_watched = worker->clients.all.count && !worker->setup.is_frugal;
 
 	if (result == MORE_TO_FEED)
 		return 0;
-	if (!worker->only_replays)
-		latency_ms =
-			MIN(latency_ms, pipeline_longest_pause_ms(worker->pipeline, is_watched));
 	if (awaits_first_sample(worker, now_ns))
 		latency_ms = MIN(latency_ms, FIRST_SAMPLE_PAUSE_MS);
 	/* A job that hangs wakes nobody. */
@@ -237,6 +241,7 @@ static int run_round(struct worker *worker, uint64_t now_ns)
 	if (!error && awaits_first_sample(worker, now_ns))
 		ring_feed_read_ahead(&worker->feed);
 	worker->next_round_ns = now_ns + pause_after_ms(worker, now_ns, error) * NS_PER_MS;
+	worker->last_round_ns = now_ns;
 	worker->informed_ns = MIN(now_ns, merge->relayed_until_ns);
 
 	bool waits_for_job = error == MUST_WAIT && !worker->awaiting_lines.count;
@@ -313,12 +318,17 @@ static uint64_t round_due_ns(const struct worker *worker)
 {
 	if (!worker->features.capture)
 		return UINT64_MAX;
+
+	/* A runtime may have turned up since the last round. */
+	uint64_t due_ns = MIN(worker->next_round_ns,
+			      worker->last_round_ns + longest_pause_ms(worker) * NS_PER_MS);
+
 	/* Periodic figures are not worth a round of their own. */
 	vector_for_each(order, &worker->orders)
 		if (!worker->held_up && order->type != WORKER_TOTALS &&
 		    order->type != WORKER_COUNTER)
-			return MIN(worker->next_round_ns, order->turn_ns + HOLD_NS);
-	return worker->next_round_ns;
+			return MIN(due_ns, order->turn_ns + HOLD_NS);
+	return due_ns;
 }
 
 static int wait_and_work(struct worker *worker)

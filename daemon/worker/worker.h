@@ -51,6 +51,7 @@ struct worker {
 	VECTOR(struct timed_order) awaiting_lines; /* their turn is past, and records flow on */
 	uint64_t last_turn_ns;
 	uint64_t feed_from_ns; /* records wait until then for the first subscriber */
+	uint64_t last_round_ns;
 	uint64_t next_round_ns;
 	uint64_t informed_ns; /* up to when the last round had heard of all mappings */
 	uint64_t last_sideband_ns;
