@@ -95,18 +95,13 @@ static int compare_lines(const void *left, const void *right, void *context)
 static uint64_t unit_weight(const struct profile *profile, uint32_t id)
 {
 	const struct profile_event *event = &profile->events.items[id];
-	uint64_t lightest = UINT64_MAX, heaviest = 0;
 
 	if (!event_shows_samples(event))
 		return event_weighs_time(event) ? NS_PER_US : 1;
-	vector_for_each(sample, &profile->samples) {
-		if (sample->event != id || sample->weight < sample->count)
-			continue;
-		lightest = MIN(lightest, sample->weight / sample->count);
-		heaviest = MAX(heaviest, sample->weight / sample->count);
-	}
 	/* Samples at different rates do not add up, so they count as at the highest. */
-	return event->rate_changed || heaviest / MAX_PERIOD_SPREAD > lightest ? lightest : 0;
+	if (event->rate_changed || event->heaviest / MAX_PERIOD_SPREAD > event->lightest)
+		return event->lightest;
+	return 0;
 }
 
 static int print_lines(struct folding *folding, uint64_t unit, FILE *out)

@@ -299,6 +299,9 @@ static int add_sample(struct profile *profile, const struct profd_event *event,
 			return -ENOMEM;
 	}
 	amount_add(&kind->sampled, (struct amount){ sample.weight, 1 });
+	if (sample.weight && (!kind->lightest || sample.weight < kind->lightest))
+		kind->lightest = sample.weight;
+	kind->heaviest = MAX(kind->heaviest, sample.weight);
 	if (intake->options.merging.is_on && kind->flags & PROFD_FLAG_PERIODIC)
 		return merging_add(profile, &sample);
 	return push_sample(profile, &sample);
@@ -329,6 +332,7 @@ static void discard_samples(struct profile *profile)
 	map_deinit(&profile->intake->held_blocks);
 	vector_for_each(event, &profile->events) {
 		event->sampled = (struct amount){ 0 };
+		event->lightest = event->heaviest = 0;
 		event->rate_changed = false;
 		event->counted = false;
 	}

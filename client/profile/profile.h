@@ -56,6 +56,8 @@ struct profile_event {
 	bool has_wakers; /* some sample of it has had one */
 	bool has_paths;
 	struct amount sampled; /* its weight leaves out what has been freed */
+	uint64_t lightest;     /* of its samples that weigh anything, before they were merged */
+	uint64_t heaviest;
 	bool counted;
 	struct profd_counter counter; /* the latest exact total, if @counted */
 	uint32_t field_names;         /* string: a tracepoint's, each ended by a newline */

@@ -74,6 +74,14 @@ def test_folded_weighs_samples_across_a_change_of_rate(machine):
     assert folded(machine, path) == {"main;fast": 1, "main;slow": 10}
 
 
+def test_folded_weighs_samples_of_a_slowed_clock_though_they_are_merged(machine):
+    recording = Synthetic()
+    for number, (name, weight_ms) in enumerate([("mixed", 1), ("mixed", 5), ("even", 2)]):
+        recording.sample((number + 1) * 10 * MS, [name], weight=weight_ms * MS)
+    path = recording.save(machine.directory / "slowed.profd")
+    assert folded(machine, path) == {"main;mixed": 6, "main;even": 2}
+
+
 def test_a_real_profile_reads_the_same_in_every_view(machine):
     stream = machine.record("run", "--user-only", "--", machine.workload("shares.c"), 0.2)
     expected = fold_stream(stream)
