@@ -58,7 +58,7 @@ def test_an_earlier_pids_lines_stay_unused_when_the_map_changes(root, step):
     assert seen["a"] | seen["b"] | seen["c"] <= {"own", None} and seen["c"] == {"own"}
 
 
-LEFT_OVER = "echo 200000000 1000 stale >/tmp/perf-1.map; sleep 0.1"
+LEFT_OVER = "echo 200000000 1000 stale >/tmp/perf-1.map; sleep 2.2"
 
 
 def test_a_map_that_was_added_to_before_the_capture_gives_no_old_name(root):

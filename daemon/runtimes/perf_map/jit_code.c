@@ -170,6 +170,25 @@ static void check_epoch(struct jit_code *jit)
 	map_clear(&jit->by_address);
 }
 
+static bool maps_file(const struct address_space *space, const char *pattern)
+{
+	vector_for_each(region, &space->regions)
+		if (region->file && !fnmatch(pattern, region->file->path, 0))
+			return true;
+	return false;
+}
+
+static const struct generator *find_generator(const struct address_space *space)
+{
+	const struct generator *generator = generators;
+
+	for (; generator->files[0]; generator++)
+		for (size_t i = 0; i < ARRAY_SIZE(generator->files) && generator->files[i]; i++)
+			if (maps_file(space, generator->files[i]))
+				return generator;
+	return generator;
+}
+
 static bool is_jvm(const struct jit_code *jit)
 {
 	return jit->generator && jit->generator->is_jvm;
@@ -421,10 +440,13 @@ static void start_reading(struct jit_code *jit)
 	struct jit_file_facts *facts = &jit->facts;
 
 	if (jit->process) {
+		const struct generator *generator =
+			jit->generator ?: find_generator(jit->process->space);
+
+		facts->empties_map = generator->files[0];
 		facts->root = mapped_files_root(host->files, facts->pid);
 		facts->exec_ns = host->foreseen_exec_ns(host, facts->pid);
 	}
-	facts->empties_map = jit->generator && jit->generator->files[0];
 	facts->is_snapshot = uses_snapshots(jit);
 	facts->dump_fd = jit->dump ? mapped_file_fd(jit->dump) : -1;
 	choose_addresses_to_watch(jit);
@@ -499,25 +521,6 @@ void jit_code_skip_predecessor(struct jit_code *jit)
 	/* The sooner we look, the fewer of the new program's lines are passed over with the old. */
 	if (jit->host->target->is_live)
 		start_reading(jit);
-}
-
-static bool maps_file(const struct address_space *space, const char *pattern)
-{
-	vector_for_each(region, &space->regions)
-		if (region->file && !fnmatch(pattern, region->file->path, 0))
-			return true;
-	return false;
-}
-
-static const struct generator *find_generator(const struct address_space *space)
-{
-	const struct generator *generator = generators;
-
-	for (; generator->files[0]; generator++)
-		for (size_t i = 0; i < ARRAY_SIZE(generator->files) && generator->files[i]; i++)
-			if (maps_file(space, generator->files[i]))
-				return generator;
-	return generator;
 }
 
 static uint32_t add_address(struct jit_code *jit, uint64_t address,
@@ -608,6 +611,14 @@ void jit_code_count_stack(struct jit_code *jit, bool whole)
 	jit->broken_stacks += !whole;
 }
 
+static bool has_nameless_address(const struct jit_code *jit)
+{
+	vector_for_each(entry, &jit->addresses)
+		if (!entry->serial)
+			return true;
+	return false;
+}
+
 static void give_hints(struct jit_code *jit, bool last_chance)
 {
 	struct publisher *publisher = jit->host->publisher;
@@ -630,7 +641,7 @@ static void give_hints(struct jit_code *jit, bool last_chance)
 	if (nameless && jit->generator && jit->generator->hint &&
 	    !(jit->generator->is_read_live && jit->host->target->is_live))
 		publisher_notice(publisher, PROFD_ERROR_RUNTIME_HINT, "%s", jit->generator->hint);
-	if (jit->has_inherited_map && jit->addresses.count)
+	if (jit->has_inherited_map && has_nameless_address(jit))
 		publisher_notice(
 			publisher, PROFD_ERROR_RUNTIME_HINT,
 			"some generated code has no names: /tmp/perf-%u.map is older than "

@@ -12,6 +12,7 @@
 #define LIVE_SLACK_NS (20 * NS_PER_MS)
 /* An imported file often tells the time of day only roughly. */
 #define IMPORT_SLACK_NS (2 * NS_PER_S)
+#define CLOCK_STEP_NS (2 * NS_PER_S)
 /* Later than any uptime, and earlier than any time of day. */
 #define MAX_UPTIME_NS (UINT64_C(1) << 60)
 
@@ -72,8 +73,11 @@ static bool is_stale(const struct jit_file *file, const struct target *target,
 static bool is_inherited(const struct jit_file *file, const struct target *target,
 			 const struct jit_file_facts *facts, const struct statx *status)
 {
+	/* A start that was not seen is worked out from a clock that may have been set since. */
+	uint64_t doubt_ns = facts->began_ns ? slack_ns(target) : CLOCK_STEP_NS;
+
 	return !facts->empties_map && status->stx_size && status->stx_mask & STATX_BTIME &&
-	       statx_ns(status->stx_btime) + slack_ns(target) < file->began_realtime_ns;
+	       statx_ns(status->stx_btime) + doubt_ns < file->began_realtime_ns;
 }
 
 /* /tmp is shared, and outlives processes: the file may be a stranger's, or an earlier pid's. */
@@ -120,6 +124,7 @@ static void open_dump(struct jit_file *file, struct target *target,
 	file->map_fd = -1;
 	file->symbols = symbols;
 	file->format = JIT_DUMP;
+	file->was_inherited = false;
 	file->clock.earliest_ns = target->has_other_clock ? UINT64_MAX : facts->began_ns;
 	if (target->is_live)
 		proc_read_clock_offset(target, facts->pid, &file->clock.offset_ns);
