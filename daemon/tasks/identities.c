@@ -15,7 +15,7 @@
 #define READ_INTERVAL_PER_AGE 3
 #define MIN_READ_INTERVAL_NS (100 * NS_PER_MS)
 #define MAX_READ_INTERVAL_NS (5 * NS_PER_S)
-/* Two sets of cgroups share a mark one time in 65,536. */
+/* Now and then, two sets of cgroups have the same mark. */
 #define SETTLED_NS (60 * NS_PER_S)
 /* The reads of one process take turns, so that an older answer cannot replace a newer one. */
 #define READ_QUEUE(pid) ((uint64_t)(pid) << 32)
@@ -161,7 +161,8 @@ static void apply_read(struct identities *identities, struct identity_read *read
 		changed |= take_executable(identity, executable);
 	if (changed)
 		publish(identities, identity);
-	identity->settled_mark = is_current && identity->executable ? read->mark : 0;
+	/* /proc may have shown a later place than the sample's, so news needs a second read. */
+	identity->settled_mark = is_current && !changed && identity->executable ? read->mark : 0;
 	identity->settled_until_ns = identities->publisher->now_ns + SETTLED_NS;
 }
 

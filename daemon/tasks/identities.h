@@ -81,6 +81,8 @@ void identities_read_again(struct identities *identities, struct identity *ident
 static inline void identities_see_running(struct identities *identities, struct identity *identity,
 					  uint16_t mark)
 {
+	if (mark && mark != identity->settled_mark)
+		identity->settled_mark = 0;
 	if (identities->publisher->now_ns >= identity->next_read_ns)
 		identities_read_again(identities, identity, mark);
 }

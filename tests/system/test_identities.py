@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import wait_until
+from harness.captures import JsonCapture
 from harness.service import ROOT, Service, Subject
 from harness.stream import Stream
 
@@ -90,6 +91,19 @@ def test_a_process_that_is_moved_is_described_again(root, cgroups, way):
     assert [event["unit"] for event in stream.of_type("Process")] == [
         "first.service", "second.service", "second.service"]
     assert {event["executable"] for event in stream.of_type("Process")} == {subject.process.args[0]}
+
+
+def test_a_move_shows_after_the_cgroup_has_long_been_known(root, cgroups):
+    subject = Subject(root, ROOT)
+    first, second = cgroups("first.service"), cgroups("second.service")
+    (first / "cgroup.procs").write_text(str(subject.pid))
+    print("burn\n" * 500, file=subject.process.stdin, flush=True)
+    capture = JsonCapture(root, "attach", subject.pid, "--capture", "bpf")
+    capture.await_samples(600)
+    (second / "cgroup.procs").write_text(str(subject.pid))
+    wait_until(lambda: capture.events("Process")[-1]["unit"] == "second.service")
+    assert [event["unit"] for event in capture.stream().of_type("Process")] == [
+        "first.service", "second.service"]
 
 
 def test_a_child_of_systemd_is_not_taken_to_stay_in_its_cgroup(root, cgroups):
