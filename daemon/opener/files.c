@@ -170,6 +170,9 @@ static int open_beneath(const struct lookup *lookup, int root)
 
 static int open_in_target(const struct lookup *lookup)
 {
+	if (lookup->root == OPENER_HOST_ROOT)
+		return open_beneath(lookup, lookup->opener->host_root);
+
 	AUTO_CLOSE int root = roots_open(&lookup->opener->roots, lookup->root);
 
 	if (root == -ESRCH && lookup->process < 0)

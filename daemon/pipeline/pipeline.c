@@ -43,6 +43,7 @@ struct pipeline {
 	struct epochs epochs;
 
 	uint64_t line_patience_ns;
+	bool program_has_ended; /* since the last progress, so its file may soon be overwritten */
 	uint64_t last_progress_ns;
 	uint64_t last_upkeep_ns;
 	uint64_t last_trim_ns;
@@ -434,6 +435,7 @@ static int put_task_change(struct pipeline *pipeline, const struct record *recor
 		return 0;
 	off_cpu_count_run(&pipeline->off_cpu, thread);
 	processes_exit(&pipeline->processes, thread);
+	pipeline->program_has_ended |= !process_is_alive(thread->process);
 	if (pipeline->heaps.retained && !process_is_alive(thread->process))
 		heaps_note_exit(&pipeline->heaps, thread->process->pid);
 	return 0;
@@ -579,7 +581,9 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 	identities_advance(&pipeline->processes.identities);
 	if (now_ns < pipeline->last_progress_ns + PROGRESS_EVERY_NS)
 		return;
-	source_lines_submit(&pipeline->lines, pipeline->line_patience_ns);
+	source_lines_submit(&pipeline->lines,
+			    pipeline->program_has_ended ? 0 : pipeline->line_patience_ns);
+	pipeline->program_has_ended = false;
 	processes_reap(&pipeline->processes, now_ns - MIN(now_ns, KEEP_ENDED_THREADS_NS));
 	off_cpu_flush(&pipeline->off_cpu, NS_PER_S);
 	if (now_ns >= pipeline->last_upkeep_ns + UPKEEP_EVERY_NS) {

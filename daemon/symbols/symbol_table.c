@@ -110,7 +110,8 @@ int symbol_table_add(struct symbol_table *table, const struct elf_file *file, un
 
 	*origin = (struct symbol_section){ .file = file, .table = header };
 	section_init(&origin->names, file, elf_symbol_names(file, header));
-	if (section_size(&origin->names) <= EAGER_NAME_BYTES)
+	/* Inflating cannot be put off, as the reading of a plain table can. */
+	if (section_size(&origin->names) <= EAGER_NAME_BYTES || origin->names.is_compressed)
 		section_detach(&origin->names);
 	return elf_visit_symbols(file, header, add_symbol, table);
 }

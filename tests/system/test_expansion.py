@@ -27,10 +27,16 @@ def run(machine, events, *arguments, status):
 @pytest.mark.parametrize("events", [
     lambda: expanding.deep_stacks(40_000),
     lambda: expanding.deep_stacks(200, lines=256),
-    lambda: expanding.many_samples(15_000_000),
-], ids=["deep stacks", "inlined functions", "samples"])
+], ids=["deep stacks", "inlined functions"])
 def test_what_would_fill_the_memory_is_refused(machine, events):
     assert REFUSAL in run(machine, events(), "report", "FILE", status=1).stderr
+
+
+def test_samples_are_refused_only_by_a_view_that_must_keep_each(machine):
+    events = expanding.many_samples(15_000_000)
+    assert REFUSAL in run(machine, events, "report", "FILE", "--by", "time", status=1).stderr
+    assert "15,000,001 samples" in machine.profctl("report", "small.profd",
+                                                   preexec_fn=within_limits).stdout
 
 
 @pytest.mark.parametrize("command, status", [

@@ -322,3 +322,10 @@ def test_the_maximum_covers_a_wait_that_outlasts_the_range(machine, nested_waits
     row, = rows(machine, nested_waits, "--by", "thread", "--to", "600ms")
     assert (row["self"]["weight"], row["self"]["samples"]) == (520 * MS, 2)
     assert (row["p99_ns"], row["max_ns"]) == (10 * MS, 1000 * MS)
+
+
+@pytest.mark.parametrize("by", ["function", "thread,function", "process", "cpu", "line"])
+def test_samples_that_are_merged_as_they_are_read_give_the_same_rows(machine, mixed, by):
+    """A period makes it keep each sample."""
+    merged = rows(machine, mixed, "--by", by)
+    assert merged and merged == rows(machine, mixed, "--by", by, "--from", "0s")

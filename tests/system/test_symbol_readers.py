@@ -68,6 +68,45 @@ def test_compressed_sections(machine, method):
     assert_agrees_with_llvm(machine, machine.directory / "program", plain)
 
 
+def build_with_a_large_second_unit(machine, second_compiler):
+    """Returns it, and the address of a function in each unit."""
+    variables = "".join(f"int variable_{number};\n" for number in range(40_000))
+    (machine.directory / "first.c").write_text("int main(void) { return 0; }\n")
+    (machine.directory / "second.c").write_text(f"{variables}int last(void) {{ return 1; }}\n")
+    machine.run(second_compiler, "-g", "-fPIC", "-c", "second.c")
+    machine.run("gcc", "-g", "first.c", "second.o", "-o", "plain")
+    symbols = {line.split()[2]: int(line.split()[0], 16)
+               for line in machine.run("nm", "--defined-only", "plain").stdout.splitlines()}
+    return machine.directory / "plain", [symbols["main"], symbols["last"]]
+
+
+def line_numbers(answers):
+    return [[line.line for line in answer.lines] for answer in answers]
+
+
+def test_a_compressed_unit_that_the_table_of_addresses_leaves_out(machine):
+    plain, addresses = build_with_a_large_second_unit(machine, "clang")
+    machine.run("objcopy", "--compress-debug-sections", plain, "program")
+    answers, notices = look_up(machine, machine.directory / "program", addresses)
+    assert (line_numbers(answers), notices) == ([[1], [40_001]], "")
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_compressed_dwarf_is_read_only_as_far_as_needed(machine, method):
+    plain, addresses = build_with_a_large_second_unit(machine, "gcc")
+    program = machine.directory / "program"
+    machine.run("objcopy", f"--compress-debug-sections={method}", plain, program)
+    assert line_numbers(look_up(machine, program, addresses)[0]) == [[1], [40_001]]
+
+    _, offset, size = sections(machine, program)[".debug_info"]
+    with program.open("r+b") as file:
+        file.seek(offset + size - 64)
+        file.write(b"\xff" * 64)
+    answers, notices = look_up(machine, program, addresses[:1])
+    assert (line_numbers(answers), notices) == ([[1]], "")
+    assert "is damaged" in look_up(machine, program, addresses)[1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("compiler, version, packer", [
     ("g++", 4, "dwp"), ("g++", 5, None), ("clang++", 4, "llvm-dwp"), ("clang++", 5, "llvm-dwp")])
