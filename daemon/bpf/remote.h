@@ -16,6 +16,8 @@ static struct {
 	struct task_struct *task;
 	__u64 exec_id;
 	__u64 registers[SAVED_WORDS];
+	__u64 wanted;                   /* the address that is being read */
+	struct vm_area_struct *mapping; /* of that, while the kernel holds its lock for us */
 	/* These are 0 for a read that must fail. */
 	__u64 user_source;
 	__u64 checked_source;
@@ -40,23 +42,34 @@ static __always_inline bool remote_is_unchanged(void)
 	       BPF_CORE_READ(task, self_exec_id) == remote_copy.exec_id;
 }
 
-/* Any user can serve a file that never answers. Other files hold a runtime's own data. */
-static long vet_mapping(struct task_struct *task, struct vm_area_struct *vma, void *address)
+/*
+ * Any user can serve a file that never answers. Other files hold a runtime's own data. This and the
+ * other judges are global, so that they are verified once and not at every read.
+ */
+__noinline int remote_judge_mapping(void)
 {
-	if (BPF_CORE_READ(vma, vm_file, f_inode, i_sb, s_magic) != FUSE_SUPER_MAGIC)
-		remote_copy.user_source = *(__u64 *)address;
+	struct vm_area_struct *mapping = remote_copy.mapping;
+
+	if (BPF_CORE_READ(mapping, vm_file, f_inode, i_sb, s_magic) != FUSE_SUPER_MAGIC)
+		remote_copy.user_source = remote_copy.wanted;
+	return 0;
+}
+
+static long vet_mapping(struct task_struct *task, struct vm_area_struct *vma, void *unused)
+{
+	remote_copy.mapping = vma;
+	remote_judge_mapping();
 	return 0;
 }
 
 /*
  * A thread that keeps changing the mappings is next in line for their lock after every wait, and no
- * search then succeeds. Its process must still have stacks. This and the next are global, so that
- * they are verified once and not at every read.
+ * search then succeeds. Its process must still have stacks.
  */
-__noinline int remote_judge_search(int error, __u64 address)
+__noinline int remote_judge_search(int error)
 {
 	if (error == -EBUSY)
-		remote_copy.user_source = address;
+		remote_copy.user_source = remote_copy.wanted;
 	return 0;
 }
 
@@ -71,11 +84,9 @@ static __noinline long remote_read(struct task_struct *task, void *to, __u32 siz
 {
 	/* The search fails while the mappings are being changed. A read waits for that to end. */
 	bpf_copy_from_user_task(remote_copy.bytes, 1, NULL, task, 0);
+	remote_copy.wanted = from;
 	remote_copy.user_source = 0;
-
-	int error = bpf_find_vma(task, from, vet_mapping, &from, 0);
-
-	remote_judge_search(error, from);
+	remote_judge_search(bpf_find_vma(task, from, vet_mapping, NULL, 0));
 	remote_judge_read(bpf_copy_from_user_task(remote_copy.bytes, size,
 						  (void *)remote_copy.user_source, task, 0));
 	return bpf_probe_read_kernel(to, size, (void *)remote_copy.checked_source);
