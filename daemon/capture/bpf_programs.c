@@ -351,7 +351,10 @@ uint64_t bpf_programs_skipped_runs(const struct bpf_programs *bpf)
 		struct bpf_prog_info info = { 0 };
 		uint32_t size = sizeof(info);
 
+		/* The programs that we run ourselves are never skipped. */
 		if (bpf_program__autoload(program) &&
+		    bpf_program__type(program) != BPF_PROG_TYPE_SYSCALL &&
+		    bpf_program__expected_attach_type(program) != BPF_TRACE_ITER &&
 		    !bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size))
 			count += info.recursion_misses;
 	}
@@ -375,7 +378,7 @@ bool bpf_programs_take_alerts(struct bpf_programs *bpf)
 
 int bpf_programs_alert_fd(const struct bpf_programs *bpf)
 {
-	return ring_buffer__epoll_fd(bpf->alerts);
+	return bpf_map__fd(bpf->skeleton->maps.alerts);
 }
 
 void bpf_programs_alert_at_exec(struct bpf_programs *bpf)
@@ -385,5 +388,5 @@ void bpf_programs_alert_at_exec(struct bpf_programs *bpf)
 
 int bpf_programs_detached_fd(const struct bpf_programs *bpf)
 {
-	return ring_buffer__epoll_fd(bpf->detached);
+	return bpf_map__fd(bpf->skeleton->maps.detached);
 }

@@ -1,10 +1,12 @@
 /* What this machine and our own privileges allow, and the calls that ask it. */
 #pragma once
 
+#include <limits.h>
 #include <linux/perf_event.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/types.h>
 
 #include "daemon/host/kernel_version.h"
@@ -84,10 +86,17 @@ int cpu_list_parse(const char *text, cpu_set_t *ret);
 #define cpu_for_each(cpu, set) \
 	for (int cpu = cpu_next(set, 0); (cpu) >= 0; (cpu) = cpu_next(set, (cpu) + 1))
 
+/* A word at a time, since the broker does this several times whenever it wakes. */
 static inline int cpu_next(const cpu_set_t *set, int first)
 {
-	for (int cpu = first; cpu < CPU_SETSIZE; cpu++)
-		if (CPU_ISSET(cpu, set))
-			return cpu;
+	const int word_bits = sizeof(unsigned long) * CHAR_BIT;
+
+	for (int cpu = first; cpu < CPU_SETSIZE; cpu += word_bits - cpu % word_bits) {
+		unsigned long word;
+
+		memcpy(&word, (const char *)set + cpu / word_bits * sizeof(word), sizeof(word));
+		if (word >> cpu % word_bits)
+			return cpu + __builtin_ctzl(word >> cpu % word_bits);
+	}
 	return -1;
 }
