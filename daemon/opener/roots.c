@@ -73,7 +73,7 @@ static uint32_t keep(struct roots *roots, struct root fresh)
 uint32_t roots_remember(struct roots *roots, int process)
 {
 	AUTO_CLOSE int directory = openat(process, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct root fresh;
+	struct root fresh = { 0 };
 
 	if (directory < 0 || identify(directory, &fresh))
 		return 0;

@@ -16,8 +16,6 @@
 #define LINE_PATIENCE_PER_LATENCY 3
 #define MAX_LINE_PATIENCE_NS (2 * NS_PER_S)
 #define HASTY_PAUSE_MS 10
-/* What a runtime has in its memory is lost when it exits, and so are that many ms of names. */
-#define RUNTIME_PAUSE_MS 250
 #define UPKEEP_EVERY_NS NS_PER_S
 #define KEEP_ENDED_THREADS_NS (500 * NS_PER_MS)
 #define IDLE_FILE_BYTES (32 * MIB)
@@ -265,12 +263,11 @@ struct probes *pipeline_probes(struct pipeline *pipeline)
 	return pipeline->probes;
 }
 
-uint32_t pipeline_longest_pause_ms(struct pipeline *pipeline, bool is_watched)
+uint32_t pipeline_longest_pause_ms(struct pipeline *pipeline, uint32_t with_runtime_ms)
 {
 	if (runtimes_are_in_haste(pipeline->runtimes))
 		return HASTY_PAUSE_MS;
-	return is_watched && runtimes_are_in_use(pipeline->runtimes) ? RUNTIME_PAUSE_MS
-								     : UINT32_MAX;
+	return runtimes_are_in_use(pipeline->runtimes) ? with_runtime_ms : UINT32_MAX;
 }
 
 int pipeline_foresee(struct pipeline *pipeline, const struct record *record)

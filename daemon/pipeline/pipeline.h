@@ -69,10 +69,10 @@ struct probes *pipeline_probes(struct pipeline *pipeline);
 void pipeline_set_latency(struct pipeline *pipeline, uint64_t latency_ns);
 
 /*
- * How soon the next records must come, lest a runtime lose names. A session that is always on,
- * unlike one that @is_watched, gives up a few more for fewer wake-ups.
+ * How soon the next records must come. What a runtime has in its memory is lost when it exits, and
+ * with it the names of up to @with_runtime_ms of samples.
  */
-uint32_t pipeline_longest_pause_ms(struct pipeline *pipeline, bool is_watched);
+uint32_t pipeline_longest_pause_ms(struct pipeline *pipeline, uint32_t with_runtime_ms);
 
 /* Optional: shows a record that pipeline_put() will get later, so that its file is opened in time.
  */

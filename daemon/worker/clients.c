@@ -5,7 +5,7 @@
 #include "common/clock.h"
 #include "common/packet.h"
 
-#define UNWATCHED_LATENCY_MS 500
+#define UNWATCHED_LATENCY_MS 1000
 #define MAX_REPLAYS 2
 /* A client that has its End queued, and reads nothing for this long, is given up. */
 #define PATIENCE_NS (10 * NS_PER_S)

@@ -16,6 +16,9 @@
 /* The relay speaks at least this often, so waiting for its next message would be too late. */
 #define WATCHED_EARLINESS_NS (32 * NS_PER_MS)
 #define FIRST_SAMPLE_HASTE_NS (25 * NS_PER_MS)
+/* A session that is always on gives up a few more of a runtime's names, for fewer wake-ups. */
+#define RUNTIME_PAUSE_MS 250
+#define UNWATCHED_RUNTIME_PAUSE_MS 500
 #define SLOW_CLIENT_CHECK_MS 1000
 
 static void look_ahead(struct target *target)
@@ -190,10 +193,13 @@ static bool awaits_first_sample(const struct worker *worker, uint64_t now_ns)
 
 static uint32_t longest_pause_ms(const struct worker *worker)
 {
-	bool is_watched = worker->clients.all.count && !worker->setup.is_frugal;
+	uint32_t with_runtime_ms =
+		worker->clients.all.count ? RUNTIME_PAUSE_MS : UNWATCHED_RUNTIME_PAUSE_MS;
 
-	return worker->only_replays ? UINT32_MAX
-				    : pipeline_longest_pause_ms(worker->pipeline, is_watched);
+	if (worker->only_replays)
+		return UINT32_MAX;
+	return pipeline_longest_pause_ms(worker->pipeline,
+					 worker->setup.is_frugal ? UINT32_MAX : with_runtime_ms);
 }
 
 static uint32_t pause_after_ms(const struct worker *worker, uint64_t now_ns, int result)
