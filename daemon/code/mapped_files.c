@@ -487,8 +487,9 @@ struct code_file *mapped_file_anticipate(struct mapped_file *file)
 {
 	const struct opening *opening = file->code ? NULL : file->opening;
 
-	/* That check will serve this mapping too. */
-	if (!opening || !opening->candidate || opening->candidate->checked_ns <= opening->seen_ns)
+	/* A check that began after this mapping was seen will serve it too. */
+	if (!opening ||
+	    (!awaited_opening(file) && opening->candidate->checked_ns <= opening->seen_ns))
 		mapped_file_prepare(file);
 	return file->code || !file->opening ? file->code : file->opening->candidate;
 }

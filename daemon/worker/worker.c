@@ -8,6 +8,7 @@
 
 /* A record is stamped before it becomes visible, so the newest ones wait for stragglers. */
 #define HOLD_NS (8 * NS_PER_MS)
+#define FIRST_HOLD_NS (4 * NS_PER_MS)
 #define CROWDED_HOLD_NS (NS_PER_MS / 2)
 /* In a storm of forks, look at the sideband no more often than this. */
 #define SIDEBAND_EVERY_NS NS_PER_MS
@@ -234,13 +235,14 @@ static void flush_round(struct worker *worker, uint64_t now_ns, bool will_go_on)
 static int run_round(struct worker *worker, uint64_t now_ns)
 {
 	struct merge *merge = &worker->feed.merge;
+	uint64_t hold_ns = awaits_first_sample(worker, now_ns) ? FIRST_HOLD_NS : HOLD_NS;
 	int error = ring_feed_scan(&worker->feed);
 
 	pipeline_set_latency(worker->pipeline, clients_latency_ms(&worker->clients) * NS_PER_MS);
 	if (!error)
 		error = now_ns < worker->feed_from_ns
 				? MUST_WAIT
-				: feed_what_is_complete(worker, now_ns - HOLD_NS);
+				: feed_what_is_complete(worker, now_ns - hold_ns);
 	if (!error && !worker->only_replays && merge_is_crowded(merge))
 		error = feed_what_is_complete(worker, now_ns - CROWDED_HOLD_NS);
 	/* Their files can be indexed while the first samples wait for stragglers. */
