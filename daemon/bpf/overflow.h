@@ -13,13 +13,15 @@ static __always_inline bool is_idle_in_interrupt(struct task_struct *task, __u64
 	return is_watched_idle_task(task) && sp - (__u64)task->stack > MAX_KERNEL_STACK_BYTES;
 }
 
-/* The kernel has one object for each combination of cgroups, in all hierarchies. It reuses their
- * addresses, but not the ids of the unified one. */
+/*
+ * The kernel has one object for each combination of cgroups, in all hierarchies. It reuses their
+ * addresses, but not the ids of the unified one.
+ */
 static __always_inline __u16 cgroups_mark(struct task_struct *task)
 {
-	return ((__u64)BPF_CORE_READ(task, cgroups) ^ bpf_get_current_cgroup_id() << 32) *
-		       settings.secret >>
-	       48;
+	__u64 identity = (__u64)BPF_CORE_READ(task, cgroups) ^ bpf_get_current_cgroup_id() << 32;
+
+	return identity * settings.secret >> 48;
 }
 
 /* Returns 0, so that perf writes no sample of its own. */

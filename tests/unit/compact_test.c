@@ -100,6 +100,46 @@ static void random_streams_come_back_unchanged(void **state)
 	}
 }
 
+static void stacks_survive_when_the_encoder_forgets_its_nodes(void **state)
+{
+	enum {
+		LOCATIONS = 3,
+		DEPTH = 300
+	};
+	AUTO_BUFFER struct buffer wire = { 0 };
+	AUTO(encoder_destroy_guard) struct encoder *encoder = NULL;
+	AUTO(profd_decoder_destroy_guard) struct profd_decoder *decoder = NULL;
+	struct profd_event event = { PROFD_EVENT_MAPPING, .mapping.id = 1 };
+	uint32_t frames[DEPTH];
+	uint64_t seed = 1;
+
+	assert_int_equal(encoder_create(ENCODING_COMPACT, &wire, &encoder), 0);
+	assert_int_equal(profd_decoder_create(&decoder), 0);
+	assert_int_equal(encoder_put(encoder, &event), 0);
+	for (uint32_t id = 1; id <= LOCATIONS; id++) {
+		event = (struct profd_event){ PROFD_EVENT_LOCATION, .location = { id, 1, id } };
+		assert_int_equal(encoder_put(encoder, &event), 0);
+	}
+	/* Each keeps some outer frames of the last, and they have 450,000 nodes in all. */
+	for (uint32_t id = 1; id <= 3000; id++) {
+		const struct profd_event *decoded, *stack = NULL;
+
+		for (size_t i = id == 1 ? DEPTH : random_below(&seed, DEPTH + 1); i--;)
+			frames[i] = 1 + (uint32_t)random_below(&seed, LOCATIONS);
+		event = (struct profd_event){ PROFD_EVENT_STACK,
+					      .stack = { id, 0, DEPTH, frames } };
+		assert_int_equal(encoder_put(encoder, &event), 0);
+		assert_int_equal(profd_decoder_feed(decoder, wire.data, wire.size), 0);
+		wire.size = 0;
+		while (!stack) {
+			assert_int_equal(profd_decoder_next(decoder, &decoded), 1);
+			stack = decoded->type == PROFD_EVENT_STACK ? decoded : NULL;
+		}
+		assert_int_equal(stack->stack.frame_count, DEPTH);
+		assert_memory_equal(stack->stack.frames, frames, sizeof(frames));
+	}
+}
+
 /* The number of events, or the failure. */
 static int decode(const void *bytes, size_t size, struct profd_event *ret_last)
 {
@@ -314,6 +354,7 @@ static void a_clock_sample_is_not_rounded_back_before_a_process(void **state)
 
 UNIT_MAIN(cmocka_unit_test(a_clock_sample_is_not_rounded_back_before_a_process),
 	  cmocka_unit_test(random_streams_come_back_unchanged),
+	  cmocka_unit_test(stacks_survive_when_the_encoder_forgets_its_nodes),
 	  cmocka_unit_test(later_versions_are_skipped_unless_they_forbid_it),
 	  cmocka_unit_test(members_that_older_writers_leave_out_are_filled_in),
 	  cmocka_unit_test(broken_rules_are_refused),
