@@ -65,7 +65,7 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 
 bool runtimes_are_in_haste(struct runtimes *runtimes);
 
-/* Some process has mapped memory that may come to hold some. */
+/* Some process has mapped memory that may come to hold generated code. */
 void runtimes_expect_generated_code(struct runtimes *runtimes);
 
 /* Whether that has happened, or any runtime has been met. */

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "daemon/runtimes/perf_map/code_watch.h"
+#include "daemon/runtimes/perf_map/generators.h"
 #include "daemon/runtimes/perf_map/jit_file.h"
 
 /* Runtimes buffer their output, so a name may follow its code by this much. */
@@ -15,32 +16,6 @@
 #define MAX_WATCH_READ_BYTES (256 * MIB)
 #define MAX_ANCESTORS 7
 #define MAX_DISINHERITED_RANGES 256
-
-/* A runtime that generates code, which is known by a file that its process has mapped. */
-struct generator {
-	const char *files[2]; /* patterns */
-	const char *hint;     /* how to make it write a map */
-	const char *roots[2]; /* patterns of the generated functions in which stacks begin */
-	bool is_read_live;    /* so the hint is only for imported files */
-	bool is_jvm;          /* its map is a snapshot, which it writes whole on request */
-};
-
-/* The last stands for any other. All the rest empty a map that they find. */
-static const struct generator generators[] = {
-	{ .files = { "*/libjvm.so" }, .is_jvm = true },
-	{ .files = { "*/node", "*/libnode.so*" },
-	  .hint = "JavaScript functions have no names: start Node.js with --perf-basic-prof",
-	  .is_read_live = true },
-	{ .files = { "*/beam.smp", "*/beam.*.smp" },
-	  .hint = "Erlang functions have no names or callers: start the VM with +JPperf true",
-	  .roots = { "*erts_beamasm:normal_exit/*", "*global::process_main" } },
-	{ .files = { "*/libcoreclr.so" },
-	  .hint = ".NET methods have no names: start the program with DOTNET_PerfMapEnabled=1" },
-	{ .files = { "*/luajit*", "*/libluajit*" },
-	  .hint = "LuaJIT's traces have no names: it writes a perf map only if it was built with "
-		  "-DLUAJIT_USE_PERFTOOLS" },
-	{ .files = { NULL } },
-};
 
 /* An address that was sampled, while one function held it. */
 struct jit_address {
@@ -89,7 +64,7 @@ struct jit_code {
 	/* As the latest reading left them. */
 	bool has_file;
 	bool has_dump;
-	bool has_inherited_map;
+	bool has_left_over_map;
 	uint32_t own_pid;
 	bool snapshot_is_older; /* than our first look, so its code may have moved unseen */
 	bool reported_unreadable;
@@ -168,25 +143,6 @@ static void check_epoch(struct jit_code *jit)
 		return;
 	jit->waiting = jit->watched = jit->addresses.count = 0;
 	map_clear(&jit->by_address);
-}
-
-static bool maps_file(const struct address_space *space, const char *pattern)
-{
-	vector_for_each(region, &space->regions)
-		if (region->file && !fnmatch(pattern, region->file->path, 0))
-			return true;
-	return false;
-}
-
-static const struct generator *find_generator(const struct address_space *space)
-{
-	const struct generator *generator = generators;
-
-	for (; generator->files[0]; generator++)
-		for (size_t i = 0; i < ARRAY_SIZE(generator->files) && generator->files[i]; i++)
-			if (maps_file(space, generator->files[i]))
-				return generator;
-	return generator;
 }
 
 static bool is_jvm(const struct jit_code *jit)
@@ -367,7 +323,7 @@ static void use_reading(struct jit_code *jit)
 	/* A jitdump's serial numbers are not the perf map's. */
 	if (reading->file.format == JIT_DUMP && !jit->has_dump)
 		map_clear(&jit->by_address);
-	jit->has_inherited_map = jit->reading.file.was_inherited;
+	jit->has_left_over_map = reading->file.was_left_over;
 	jit->has_dump = reading->file.format == JIT_DUMP;
 	jit->has_file = reading->file.symbols && !jit_symbols_is_skipped(reading->file.symbols);
 	jit->own_pid = reading->file.own_pid;
@@ -641,7 +597,7 @@ static void give_hints(struct jit_code *jit, bool last_chance)
 	if (nameless && jit->generator && jit->generator->hint &&
 	    !(jit->generator->is_read_live && jit->host->target->is_live))
 		publisher_notice(publisher, PROFD_ERROR_RUNTIME_HINT, "%s", jit->generator->hint);
-	if (jit->has_inherited_map && has_nameless_address(jit))
+	if (jit->has_left_over_map && has_nameless_address(jit))
 		publisher_notice(
 			publisher, PROFD_ERROR_RUNTIME_HINT,
 			"some generated code has no names: /tmp/perf-%u.map is older than "

@@ -68,9 +68,8 @@ static bool is_stale(const struct jit_file *file, const struct target *target,
 	return statx_ns(status->stx_mtime) + slack_ns(target) < oldest_ns;
 }
 
-/* Some runtimes add to a map that an earlier holder of their pid has left, and nothing marks where.
- */
-static bool is_inherited(const struct jit_file *file, const struct target *target,
+/* Some runtimes add to the map of an earlier holder of their pid, and nothing marks where. */
+static bool is_left_over(const struct jit_file *file, const struct target *target,
 			 const struct jit_file_facts *facts, const struct statx *status)
 {
 	/* A start that was not seen is worked out from a clock that may have been set since. */
@@ -108,8 +107,8 @@ static void open_map(struct jit_file *file, struct target *target,
 
 	bool stale = is_stale(file, target, facts, &status);
 
-	file->was_inherited = !stale && is_inherited(file, target, facts, &status);
-	if (stale || file->was_inherited)
+	file->was_left_over = !stale && is_left_over(file, target, facts, &status);
+	if (stale || file->was_left_over)
 		jit_symbols_skip(file->symbols, status.stx_size, statx_ns(status.stx_mtime));
 }
 
@@ -124,7 +123,7 @@ static void open_dump(struct jit_file *file, struct target *target,
 	file->map_fd = -1;
 	file->symbols = symbols;
 	file->format = JIT_DUMP;
-	file->was_inherited = false;
+	file->was_left_over = false;
 	file->clock.earliest_ns = target->has_other_clock ? UINT64_MAX : facts->began_ns;
 	if (target->is_live)
 		proc_read_clock_offset(target, facts->pid, &file->clock.offset_ns);

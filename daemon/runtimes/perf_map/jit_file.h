@@ -28,7 +28,7 @@ struct jit_file {
 	int map_fd;       /* negative unless a perf map is open */
 	uint32_t own_pid; /* as the process's own namespace numbers it */
 
-	bool was_inherited; /* so lines were passed over that may be the process's own */
+	bool was_left_over; /* so lines were passed over that may be the process's own */
 
 	bool knows_process;
 	uint32_t uid;
