@@ -34,10 +34,7 @@ int recording_file_replay(const struct recording_file *file,
 			  int (*take)(void *context, const struct profd_event *event),
 			  void *context);
 
-/*
- * @options may be NULL. A recording that was cut short
- * loads, and its summary says so.
- */
+/* @options may be NULL. A recording that was cut short loads, and its summary says so. */
 int recording_file_load(const struct recording_file *file, const struct profile_options *options,
 			struct profile **ret);
 

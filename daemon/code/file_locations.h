@@ -21,8 +21,7 @@ static inline uint32_t file_locations_find(struct source_lines *lines, struct co
 		       ?: file_locations_add(lines, file, offset);
 }
 
-/* Asks for the file, or the parts of it, that a later sample at @offset will need. It never waits.
- */
+/* Asks for what a later sample at @offset will need of the file. It never waits. */
 void file_locations_read_ahead(struct source_lines *lines, struct mapped_file *mapped,
 			       uint64_t offset);
 

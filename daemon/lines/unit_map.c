@@ -16,13 +16,11 @@ static int read_table_part(struct unit_map *map, struct cursor *table, uint64_t 
 {
 	const uint8_t *start = table->at;
 	struct format format = { 0 };
-	uint64_t length = cursor_initial_length(table, &format);
-	const uint8_t *bytes = cursor_take(table, length);
+	struct cursor part = cursor_slice(table, cursor_initial_length(table, &format));
 
 	if (table->failed)
 		return -EBADMSG;
 
-	struct cursor part = cursor_over(bytes, length);
 	uint16_t version = cursor_u16(&part);
 	uint64_t unit_offset = cursor_number(&part, format.offset_size);
 	size_t address_size = cursor_u8(&part), selector_size = cursor_u8(&part);

@@ -59,9 +59,11 @@ int opener_init(struct opener *opener, int grants_fd, int epoll_fd)
 
 	/* This gives the root filesystem a lasting place, whatever is asked for first. */
 	AUTO(permit_release) struct permit permit = { 0 };
+	int error = roots_init(&opener->roots, opener->host_root);
 
-	return roots_init(&opener->roots, opener->host_root)
- ?: path_enter_filesystem(&permit, &opener->filesystems, opener->host_root)
+	if (error)
+		return error;
+	return path_enter_filesystem(&permit, &opener->filesystems, opener->host_root)
 		       ?: members_init(&opener->members, grants_fd, epoll_fd);
 }
 

@@ -97,10 +97,12 @@ static enum worker_ring_kind kind_of(const struct ring_feed *feed, const struct 
 static int decode(struct ring_feed *feed, const struct merge_entry *entry, struct record *ret)
 {
 	const void *bytes = merge_bytes(&feed->merge, entry);
+	int error = kind_of(feed, entry) == WORKER_RING_BPF
+			    ? bpf_decode(feed->decoder.machine, bytes, entry->slot.size, ret)
+			    : perf_decode(&feed->decoder, bytes, entry->slot.size, ret);
 
-	return kind_of(feed, entry) == WORKER_RING_BPF
-		       ? bpf_decode(feed->decoder.machine, bytes, entry->slot.size, ret)
-		       : perf_decode(&feed->decoder, bytes, entry->slot.size, ret);
+	ret->time_ns = entry->slot.time_ns;
+	return error;
 }
 
 static int put_entry(struct ring_feed *feed, const struct merge_entry *entry)
@@ -118,7 +120,6 @@ static int put_entry(struct ring_feed *feed, const struct merge_entry *entry)
 			pipeline_doubt_mappings(feed->pipeline, entry->slot.time_ns);
 		return 0;
 	}
-	record.time_ns = entry->slot.time_ns;
 	if (record.type == RECORD_LOST && record.loss.cause != PROFD_LOST_THROTTLED)
 		account_loss(feed, kind_of(feed, entry), &record.loss);
 	return pipeline_put(feed->pipeline, &record);
@@ -149,10 +150,8 @@ void ring_feed_read_ahead(struct ring_feed *feed)
 		if (!entry->slot.is_sample || entry->slot.time_ns <= feed->read_ahead_to_ns)
 			continue;
 		feed->read_ahead_to_ns = entry->slot.time_ns;
-		if (decode(feed, entry, &record))
-			continue;
-		record.time_ns = entry->slot.time_ns;
-		pipeline_read_ahead(feed->pipeline, &record);
+		if (!decode(feed, entry, &record))
+			pipeline_read_ahead(feed->pipeline, &record);
 	}
 }
 
