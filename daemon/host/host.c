@@ -207,15 +207,25 @@ int host_inspect(struct host *ret)
 	return read_cpu_list("/sys/devices/system/cpu/present", &ret->cpus);
 }
 
-static int open_as_given(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd)
+/* The manual calls PERF_FLAG_FD_OUTPUT broken, but it is so only for an event without a CPU. */
+static int open_as_given(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd,
+			 int ring_fd)
 {
-	long fd = syscall(SYS_perf_event_open, attr, cgroup_fd >= 0 ? cgroup_fd : tid, cpu, -1,
-			  PERF_FLAG_FD_CLOEXEC | (cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0));
+	unsigned long flags = PERF_FLAG_FD_CLOEXEC | (cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0) |
+			      (ring_fd >= 0 ? PERF_FLAG_FD_OUTPUT | PERF_FLAG_FD_NO_GROUP : 0);
+	long fd = syscall(SYS_perf_event_open, attr, cgroup_fd >= 0 ? cgroup_fd : tid, cpu, ring_fd,
+			  flags);
 
 	return fd < 0 ? -errno : (int)fd;
 }
 
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd)
+{
+	return perf_open_with_ring(attr, tid, cpu, cgroup_fd, -1);
+}
+
+int perf_open_with_ring(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd,
+			int ring_fd)
 {
 	struct perf_event_attr full = *attr;
 
@@ -223,13 +233,13 @@ int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup
 	/* We have no stacks for a guest, and Apple's PMU refuses an event that includes one. */
 	full.exclude_guest = event_is_hardware(attr->type);
 
-	int fd = open_as_given(&full, tid, cpu, cgroup_fd);
+	int fd = open_as_given(&full, tid, cpu, cgroup_fd, ring_fd);
 
 	if (fd != -EINVAL || !full.exclude_guest)
 		return fd;
 	/* Some PMUs can leave out nothing, such as that which gives AMD's precise samples. */
 	full.exclude_guest = false;
-	return open_as_given(&full, tid, cpu, cgroup_fd);
+	return open_as_given(&full, tid, cpu, cgroup_fd, ring_fd);
 }
 
 int perf_try_on(const struct host *host, const struct event_code *code, int cpu, unsigned precision)

@@ -67,6 +67,10 @@ static inline bool event_is_hardware(uint32_t type)
 /* Returns the descriptor. With a @cgroup_fd, @tid is ignored. */
 int perf_open(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd);
 
+/* The same for an event that writes to the ring of @ring_fd, which is on @cpu too, or is -1. */
+int perf_open_with_ring(const struct perf_event_attr *attr, pid_t tid, int cpu, int cgroup_fd,
+			int ring_fd);
+
 /* Whether the kernel would count this event for us on any CPU: 0 or the error. */
 int perf_try(const struct host *host, uint32_t type, uint64_t config);
 

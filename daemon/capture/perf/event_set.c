@@ -164,7 +164,9 @@ static int open_charged_event(struct event_set *set, struct perf_context *contex
 		attr.config2 = code->config2;
 	}
 
-	AUTO_CLOSE int fd = perf_open(&attr, event.thread.tid, event.cpu, context->cgroup_fd);
+	int ring_fd = set->spec.rings ? rings_fd(set->spec.rings, event.cpu) : -1;
+	AUTO_CLOSE int fd = perf_open_with_ring(&attr, event.thread.tid, event.cpu,
+						context->cgroup_fd, ring_fd);
 
 	/* The thread has ended, or the CPU is offline. */
 	if (fd == -ESRCH || (fd == -ENODEV && event.cpu >= 0 &&
@@ -180,10 +182,7 @@ static int open_charged_event(struct event_set *set, struct perf_context *contex
 		return refuse_event(failure, context->host, fd,
 				    set->spec.measure ? set->spec.measure->attribute.name : "dummy",
 				    attr.type, event.thread.tid);
-	if ((set->spec.program_fd >= 0 &&
-	     ioctl(fd, PERF_EVENT_IOC_SET_BPF, set->spec.program_fd)) ||
-	    (set->spec.rings &&
-	     ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, rings_fd(set->spec.rings, event.cpu))))
+	if (set->spec.program_fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, set->spec.program_fd))
 		return errno == ENODEV ? 0 : -errno;
 	event.fd = fd;
 	if (vector_push(&set->events, event))
