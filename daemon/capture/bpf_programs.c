@@ -217,10 +217,14 @@ int bpf_programs_attach(struct bpf_programs *bpf, const struct host *host, struc
 	plan_for_each(measure, bpf->plan)
 		if (!error && measure->source->attach_programs)
 			error = measure->source->attach_programs(bpf, measure, host, failure);
-	/* Last, so that what the others do as a member leaves its CPU counts as its time. */
-	if (!error && bpf_program__autoload(skeleton->progs.follow_cpu_time))
-		error = bpf_programs_attach_tracer(bpf, skeleton->progs.follow_cpu_time, NULL);
 	return error;
+}
+
+int bpf_programs_time_members(struct bpf_programs *bpf)
+{
+	const struct bpf_program *timer = bpf->skeleton->progs.follow_cpu_time;
+
+	return bpf_program__autoload(timer) ? bpf_programs_attach_tracer(bpf, timer, NULL) : 0;
 }
 
 static int seed(struct bpf_programs *bpf, const struct capture_spec *spec, pid_t pid)

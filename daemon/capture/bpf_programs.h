@@ -18,8 +18,15 @@ int bpf_programs_create(const struct plan *plan, const struct capture_spec *spec
 			struct bpf_ring_sizes ring_sizes, struct bpf_programs **ret);
 void bpf_programs_destroy(struct bpf_programs *bpf);
 
-/* Attaches all but the programs of perf events. They stay silent until bpf_programs_run(). */
+/* Attaches the programs of tracepoints. They stay silent until bpf_programs_run(). */
 int bpf_programs_attach(struct bpf_programs *bpf, const struct host *host, struct failure *failure);
+
+/*
+ * Attaches the program that times the members. It comes after the others, so that what they do as a
+ * member leaves its CPU counts as its time. It runs at every switch on the machine, and the kernel
+ * holds it up if a session has just ended, so it should come as late as it can.
+ */
+int bpf_programs_time_members(struct bpf_programs *bpf);
 
 /* Makes members of the processes in @tasks, which it scans until none is missed. */
 int bpf_programs_admit(struct bpf_programs *bpf, const struct capture_spec *spec,

@@ -348,12 +348,12 @@ static int run_clocks(struct capture *capture, bool running, struct failure *fai
 
 int capture_start(struct capture *capture, struct failure *failure)
 {
+	int error = capture->bpf ? bpf_programs_time_members(capture->bpf) : 0;
 	struct reading sideband = perf_events_read_sideband(capture->perf);
 
 	capture->skipped_cpu_ns = read_cpu_ns(capture, &sideband);
-
-	int error = capture->bpf ? bpf_programs_run(capture->bpf, true) : 0;
-
+	if (!error && capture->bpf)
+		error = bpf_programs_run(capture->bpf, true);
 	if (!error)
 		error = perf_events_start_samplers(capture->perf);
 	if (!error)
