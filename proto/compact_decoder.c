@@ -316,17 +316,21 @@ static int read_sample(struct profd_decoder *decoder, struct cursor *in, bool st
 		history->slot = cursor_u8(in);
 
 	struct profd_sample *slot = &history->slots[history->slot];
+	struct profd_sample *sample = &decoder->event.sample;
 
 	if (flags & SAMPLE_SOURCE)
 		read_source(history, in, slot);
+	/* A copy of fields that have just been stored would stall the processor, so it comes first.
+	 */
+	*sample = *slot;
 	if (flags & SAMPLE_FRESH_STACK)
-		slot->stack = history->highest_used[ID_STACK] + 1;
+		sample->stack = slot->stack = history->highest_used[ID_STACK] + 1;
 	if (flags & SAMPLE_STACK)
-		slot->stack = read_u32(in);
+		sample->stack = slot->stack = read_u32(in);
 	if (flags & SAMPLE_WEIGHT)
-		slot->weight = cursor_varint(in);
+		sample->weight = slot->weight = cursor_varint(in);
 	if (flags & SAMPLE_RESULT)
-		slot->result = cursor_zigzag(in);
+		sample->result = slot->result = cursor_zigzag(in);
 
 	uint64_t delta = (uint64_t)cursor_zigzag(in);
 
@@ -335,8 +339,7 @@ static int read_sample(struct profd_decoder *decoder, struct cursor *in, bool st
 			history, compact_history_due_us(history, slot) + delta);
 	else
 		slot->time_ns = history->time_ns + delta;
-	history->time_ns = slot->time_ns;
-	decoder->event.sample = *slot;
+	sample->time_ns = history->time_ns = slot->time_ns;
 
 	if (flags & SAMPLE_EXTENSION) {
 		int result = read_extension(decoder, in, strict);

@@ -89,7 +89,16 @@ int intake_thread_event(struct profile *profile, const struct profd_event *event
 int intake_process(struct profile *profile, const struct profd_process *process);
 int intake_find_thread(struct profile *profile, uint32_t pid, uint32_t tid, uint32_t *ret);
 
-/* Takes a periodic sample, if options.merging is on. */
+static inline bool merging_takes(const struct merging *merging, const struct profile_event *event)
+{
+	bool is_call =
+		(event->flags & (PROFD_FLAG_DURATION | PROFD_FLAG_WAIT)) == PROFD_FLAG_DURATION;
+
+	return merging->is_on &&
+	       (event->flags & PROFD_FLAG_PERIODIC || (is_call && merging->takes_calls));
+}
+
+/* For a sample whose event merging_takes(). */
 int merging_add(struct profile *profile, const struct profile_sample *sample);
 
 /* Call it at each epoch. It merges the samples that waited for their processes to be known. */

@@ -1,4 +1,4 @@
-/* Merges the periodic samples of a history or a recording as it is read; see struct merging. */
+/* Merges the samples of a history or a recording as it is read; see struct merging. */
 #include "client/profile/intake.h"
 #include "common/clock.h"
 
@@ -26,7 +26,12 @@ static inline uint64_t merging_context(const struct profile *profile,
 
 	if (merging->keeps_processes && !merging->keeps_threads)
 		task = profile->threads.items[sample->thread].process;
-	return task << 32 | (uint64_t)sample->event << 16 | (merging->keeps_cpus ? sample->cpu : 0);
+
+	uint64_t context = task << 32 | (uint64_t)sample->event << 16 |
+			   (merging->keeps_cpus ? sample->cpu : 0);
+	uint64_t call = (uint64_t)sample->label << 32 | sample->cause;
+
+	return call ? key_mix(context, call) : context;
 }
 
 static int merge_sample(struct profile *profile, const struct profile_sample *sample)
@@ -130,7 +135,7 @@ int merging_settle(struct profile *profile, uint64_t now_ns)
 		bool has_settled = sample.time_ns + SETTLING_NS <= now_ns;
 
 		if (has_settled &&
-		    profile->events.items[sample.event].flags & PROFD_FLAG_PERIODIC) {
+		    merging_takes(&intake->options.merging, &profile->events.items[sample.event])) {
 			uint32_t *stand_in = &stand_ins.items[sample.thread];
 
 			sample.thread = *stand_in =

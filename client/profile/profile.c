@@ -246,19 +246,19 @@ static int link_slices(struct profile *profile, struct profile_sample *slice)
 }
 
 /* Page faults are a quarter of the time that a large recording takes, and one call saves many. */
-static int push_sample(struct profile *profile, const struct profile_sample *sample)
+static void keep_sample(struct profile *profile)
 {
-	size_t count = profile->samples.count;
+	size_t count = ++profile->samples.count;
 
 	if (count % SAMPLES_PER_PREFAULT == 0 &&
 	    profile->samples.capacity >= count + SAMPLES_PER_PREFAULT) {
 		char *next = (char *)(profile->samples.items + count);
 		size_t into_page = (uintptr_t)next % (size_t)getpagesize();
 
-		madvise(next - into_page, into_page + SAMPLES_PER_PREFAULT * sizeof(*sample),
+		madvise(next - into_page,
+			into_page + SAMPLES_PER_PREFAULT * sizeof(*profile->samples.items),
 			MADV_POPULATE_WRITE);
 	}
-	return vector_push(&profile->samples, *sample);
 }
 
 static int add_sample(struct profile *profile, const struct profd_event *event,
@@ -266,7 +266,16 @@ static int add_sample(struct profile *profile, const struct profd_event *event,
 {
 	struct intake *intake = profile->intake;
 	struct profile_event *kind = event_of(profile, given->attributes);
-	struct profile_sample sample = {
+
+	if (profile->samples.count >= UINT32_MAX)
+		return -E2BIG;
+	if (vector_reserve(&profile->samples, profile->samples.count + 1))
+		return -ENOMEM;
+
+	/* It is made in place, since a copy would wait for each field to be stored. */
+	struct profile_sample *sample = &profile->samples.items[profile->samples.count];
+
+	*sample = (struct profile_sample){
 		.time_ns = MIN(given->time_ns, INT64_MAX),
 		.weight = given->weight,
 		.count = 1,
@@ -277,34 +286,34 @@ static int add_sample(struct profile *profile, const struct profd_event *event,
 		.failed = (kind->flags & PROFD_FLAG_RESULT) && given->result < 0 &&
 			  given->result >= -MAX_ERRNO,
 	};
-	int r = intake_find_thread(profile, given->pid, given->tid, &sample.thread);
 
-	if (!r && !sample.stack) {
+	int r = intake_find_thread(profile, given->pid, given->tid, &sample->thread);
+
+	if (!r && !sample->stack) {
 		r = intake_stack(profile, &(struct profd_stack){ .end = PROFD_STACK_NOT_CAPTURED });
-		sample.stack = translate(&intake->stacks, 0);
+		sample->stack = translate(&intake->stacks, 0);
 	}
 	if (!r && intake->options.details)
-		r = describe(profile, event, kind, &sample.detail);
+		r = describe(profile, event, kind, &sample->detail);
 	if (r)
 		return r;
-	if (profile->samples.count >= UINT32_MAX)
-		return -E2BIG;
 	if (given->cause)
-		intake_give_cause(profile, given, &sample);
-	if (kind->flags & PROFD_FLAG_WAIT && link_slices(profile, &sample))
+		intake_give_cause(profile, given, sample);
+	if (kind->flags & PROFD_FLAG_WAIT && link_slices(profile, sample))
 		return -ENOMEM;
 	if (event_is_retained(kind)) {
-		sample.freed_ns = STILL_HELD | (uint64_t)given->result;
-		if (map_set(&intake->held_blocks, sample.freed_ns, profile->samples.count + 1))
+		sample->freed_ns = STILL_HELD | (uint64_t)given->result;
+		if (map_set(&intake->held_blocks, sample->freed_ns, profile->samples.count + 1))
 			return -ENOMEM;
 	}
-	amount_add(&kind->sampled, (struct amount){ sample.weight, 1 });
-	if (sample.weight && (!kind->lightest || sample.weight < kind->lightest))
-		kind->lightest = sample.weight;
-	kind->heaviest = MAX(kind->heaviest, sample.weight);
-	if (intake->options.merging.is_on && kind->flags & PROFD_FLAG_PERIODIC)
-		return merging_add(profile, &sample);
-	return push_sample(profile, &sample);
+	amount_add(&kind->sampled, (struct amount){ sample->weight, 1 });
+	if (sample->weight && (!kind->lightest || sample->weight < kind->lightest))
+		kind->lightest = sample->weight;
+	kind->heaviest = MAX(kind->heaviest, sample->weight);
+	if (merging_takes(&intake->options.merging, kind))
+		return merging_add(profile, sample);
+	keep_sample(profile);
+	return 0;
 }
 
 static void add_free(struct profile *profile, const struct profd_free *freed)

@@ -26,6 +26,8 @@ struct merging {
 	bool keeps_programs;
 	bool keeps_units;
 	bool keeps_containers;
+	/* Also merges calls and interrupts, whose single lengths and results are then lost. */
+	bool takes_calls;
 	uint64_t step_ns; /* unless it is 0, no merged sample spans a multiple of this */
 };
 

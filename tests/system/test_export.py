@@ -82,6 +82,19 @@ def test_folded_weighs_samples_of_a_slowed_clock_though_they_are_merged(machine)
     assert folded(machine, path) == {"main;mixed": 6, "main;even": 2}
 
 
+def test_merged_calls_keep_their_names_files_and_lengths_apart(machine):
+    recording = Synthetic()
+    calls = [("read", "/a", 1), ("read", "/b", 2), ("write", "/a", 4), ("read", "/a", 8)]
+    for number, (call, file, length_ms) in enumerate(calls):
+        recording.sample((number + 1) * 10 * MS, ["io"], event="syscalls", weight=length_ms * MS,
+                         call=call, cause=recording.cause("file", file))
+    path = recording.save(machine.directory / "calls.profd")
+    assert folded(machine, path) == {"main;io;read": 11_000, "main;io;write": 4000}
+    assert folded(machine, path, "--by", "path") == {
+        "main;/a;io;read": 9000, "main;/b;io;read": 2000, "main;/a;io;write": 4000}
+    assert folded(machine, path, "--min-duration", "5ms") == {"main;io;read": 8000}
+
+
 def test_a_real_profile_reads_the_same_in_every_view(machine):
     stream = machine.record("run", "--user-only", "--", machine.workload("shares.c"), 0.2)
     expected = fold_stream(stream)

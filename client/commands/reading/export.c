@@ -201,6 +201,8 @@ static int export(const struct arguments *arguments, const struct recording_file
 		if (format->holds_only_sums)
 			options.merging = reader_merging(&arguments->selection);
 		options.merging.keeps_threads = true;
+		options.merging.takes_calls =
+			!file->history && !arguments->selection.min_duration_ns;
 		if (recording_file_load(file, &options, &profile) ||
 		    select_samples(arguments, profile, &input))
 			return EXIT_FAILURE;
