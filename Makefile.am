@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_builddir) \
-	$(BPF_CFLAGS) $(CAPSTONE_CFLAGS) $(CURL_CFLAGS) $(DW_CFLAGS) $(EVENT_CFLAGS) $(JANSSON_CFLAGS) \
+	$(BPF_CFLAGS) $(CAPSTONE_CFLAGS) $(CURL_CFLAGS) $(DW_CFLAGS) $(ELF_CFLAGS) $(EVENT_CFLAGS) $(JANSSON_CFLAGS) \
 	$(TRACEEVENT_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(WERROR_CFLAGS) $(SANITIZER_CFLAGS)

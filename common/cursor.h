@@ -100,6 +100,17 @@ static inline uint64_t cursor_varint(struct cursor *cursor)
 	return 0;
 }
 
+/* Signed LEB128. */
+static inline int64_t cursor_signed_varint(struct cursor *cursor)
+{
+	size_t left = cursor_left(cursor);
+	uint64_t value = cursor_varint(cursor);
+	size_t bits = 7 * (left - cursor_left(cursor));
+	bool is_negative = !cursor->failed && bits < 64 && value >> (bits - 1);
+
+	return (int64_t)(is_negative ? value | UINT64_MAX << bits : value);
+}
+
 static inline int64_t cursor_zigzag(struct cursor *cursor)
 {
 	uint64_t value = cursor_varint(cursor);

@@ -141,22 +141,6 @@ struct value form_read(struct cursor *cursor, uint64_t form, struct format forma
 	return value;
 }
 
-int64_t cursor_signed_varint(struct cursor *cursor)
-{
-	uint64_t value = 0;
-	unsigned shift = 0;
-	uint8_t byte;
-
-	do {
-		byte = cursor_u8(cursor);
-		if (shift < 64) {
-			value |= (uint64_t)(byte & 0x7f) << shift;
-			shift += 7;
-		}
-	} while (byte & 0x80);
-	return (int64_t)(shift < 64 && byte & 0x40 ? value | UINT64_MAX << shift : value);
-}
-
 uint64_t cursor_initial_length(struct cursor *cursor, struct format *format)
 {
 	uint32_t length = cursor_u32(cursor);

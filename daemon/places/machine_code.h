@@ -10,7 +10,7 @@
 #include <capstone/capstone.h>
 
 #include "daemon/symbols/binary.h"
-#include "daemon/unwind/frame_table.h"
+#include "daemon/symbols/frame_table.h"
 #include "daemon/unwind/instruction.h"
 
 struct decoded_instruction {

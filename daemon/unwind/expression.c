@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 
+#include "common/macros.h"
 #include "daemon/unwind/memory.h"
 
 #define MAX_DEPTH 16
@@ -12,6 +13,89 @@ struct operands {
 	size_t depth;
 	int error;
 };
+
+static bool is_branch(const struct operation *operation)
+{
+	return operation->atom == DW_OP_skip || operation->atom == DW_OP_bra;
+}
+
+static uint64_t read_constant(struct cursor *code, unsigned atom)
+{
+	/* They come in pairs, unsigned and then signed, of 1, 2, 4 and 8 bytes. */
+	unsigned index = atom - DW_OP_const1u, unused_bits = 64 - (8U << index / 2);
+	uint64_t value = cursor_number(code, 1U << index / 2);
+
+	return index % 2 ? (uint64_t)((int64_t)(value << unused_bits) >> unused_bits) : value;
+}
+
+/* Folds the many spellings of constants and registers into one of each. Gives the operand. */
+static uint64_t read_operation(struct cursor *code, struct operation *ret)
+{
+	unsigned atom = cursor_u8(code);
+
+	*ret = (struct operation){ DW_OP_consts };
+	if (atom >= DW_OP_lit0 && atom <= DW_OP_lit31)
+		return atom - DW_OP_lit0;
+	if (atom >= DW_OP_const1u && atom <= DW_OP_const8s)
+		return read_constant(code, atom);
+	if (atom == DW_OP_constu || atom == DW_OP_consts)
+		return atom == DW_OP_constu ? cursor_varint(code)
+					    : (uint64_t)cursor_signed_varint(code);
+	if (atom == DW_OP_bregx || (atom >= DW_OP_breg0 && atom <= DW_OP_breg31)) {
+		uint64_t source = atom == DW_OP_bregx ? cursor_varint(code) : atom - DW_OP_breg0;
+
+		*ret = (struct operation){ DW_OP_bregx, (uint16_t)MIN(source, UINT16_MAX) };
+		return (uint64_t)cursor_signed_varint(code);
+	}
+	ret->atom = (uint16_t)atom;
+	if (atom == DW_OP_plus_uconst)
+		return cursor_varint(code);
+	if (atom == DW_OP_pick || atom == DW_OP_deref_size)
+		return cursor_u8(code);
+	if (atom == DW_OP_skip || atom == DW_OP_bra)
+		return read_constant(code, DW_OP_const2s);
+	if (atom != DW_OP_deref && atom != DW_OP_nop && (atom < DW_OP_dup || atom > DW_OP_ne))
+		cursor_fail(code);
+	return 0;
+}
+
+/* A branch counts bytes from its own end. @left is how many follow the start of each operation. */
+static bool aim_branch(struct operation *branch, size_t index, const int64_t *left, size_t first,
+		       size_t count)
+{
+	int64_t target_left = left[index + 1] - branch->operand;
+
+	for (size_t target = first; target <= count; target++) {
+		branch->operand = (int32_t)target;
+		if (left[target] == target_left)
+			return true;
+	}
+	return false;
+}
+
+bool expression_decode(struct cursor code, struct operation *operations, size_t room, size_t *count)
+{
+	int64_t left[RULE_MAX_OPERATIONS + 1];
+	size_t first = *count;
+
+	for (; cursor_left(&code); ++*count) {
+		if (*count == room)
+			return false;
+		left[*count] = (int64_t)cursor_left(&code);
+
+		int64_t operand = (int64_t)read_operation(&code, &operations[*count]);
+
+		operations[*count].operand = (int32_t)operand;
+		if (operations[*count].operand != operand)
+			return false;
+	}
+	left[*count] = 0;
+	for (size_t i = first; i < *count; i++)
+		if (is_branch(&operations[i]) &&
+		    !aim_branch(&operations[i], i, left, first, *count))
+			return false;
+	return !code.failed;
+}
 
 static void push(struct operands *stack, uint64_t value)
 {
@@ -155,7 +239,7 @@ int expression_evaluate(const struct operation *operations, size_t count,
 
 		if (steps == MAX_STEPS)
 			return -EINVAL;
-		if (operation->atom == DW_OP_skip || operation->atom == DW_OP_bra) {
+		if (is_branch(operation)) {
 			if (operation->atom == DW_OP_skip || pop(&stack))
 				next = (size_t)operation->operand;
 		} else if (operation->atom == DW_OP_drop) {

@@ -1,8 +1,9 @@
-/* Evaluates the DWARF expressions of call-frame rules. */
+/* Decodes and evaluates the DWARF expressions of call-frame rules. */
 #pragma once
 
 #include <errno.h>
 
+#include "common/cursor.h"
 #include "daemon/unwind/rule.h"
 
 /* The registers of one frame. */
@@ -17,6 +18,13 @@ struct expression_context {
 	const struct registers *registers;
 	uint64_t cfa;
 };
+
+/*
+ * Appends @code to the *@count @operations, which have @room for RULE_MAX_OPERATIONS at most. False
+ * if it is damaged, does not fit, or holds an operation that no rule should need.
+ */
+bool expression_decode(struct cursor code, struct operation *operations, size_t room,
+		       size_t *count);
 
 /*
  * Fails with -EFAULT for memory that was not captured, -ENODATA for a register that is not known,

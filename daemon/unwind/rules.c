@@ -6,7 +6,6 @@
 #include "common/interner.h"
 #include "common/macros.h"
 #include "daemon/unwind/cfi_rule.h"
-#include "daemon/unwind/frame_table.h"
 #include "daemon/unwind/go_rules.h"
 #include "daemon/unwind/landmarks.h"
 
@@ -165,7 +164,7 @@ size_t unwind_rules_memory_bytes(const struct unwind_rules *rules)
 		       rules->by_site.capacity * sizeof(struct map_entry);
 
 	for (int i = 0; i < TABLE_COUNT; i++)
-		bytes += rules->tables[i].extents.capacity * sizeof(struct code_extent);
+		bytes += frame_table_memory_bytes(&rules->tables[i]);
 	for (size_t i = 0; i < rules->segment_count; i++)
 		bytes += rules->segments[i].section.memory_bytes;
 	return bytes;
@@ -189,11 +188,8 @@ static const struct code *code_around(const struct unwind_rules *rules, uint64_t
 
 static bool find_in_tables(struct unwind_rules *rules, uint64_t address, struct frame_rule *ret)
 {
-	struct function function;
-
 	for (int i = 0; i < TABLE_COUNT; i++)
-		if (frame_table_find_function(&rules->tables[i], address, &function) &&
-		    cfi_find_rule(rules->tables[i].cfi, rules->abi, address, ret))
+		if (cfi_find_rule(&rules->tables[i], rules->abi, address, ret))
 			return true;
 	return false;
 }
@@ -335,7 +331,7 @@ static bool is_described(struct unwind_rules *rules, const struct code_site *sit
 		return true;
 	while (i < TABLE_COUNT && !frame_table_find_function(&rules->tables[i], address, &function))
 		i++;
-	if (i == TABLE_COUNT || !cfi_has_one_rule(rules->tables[i].cfi, function.address,
+	if (i == TABLE_COUNT || !cfi_has_one_rule(&rules->tables[i], function.address,
 						  function.address + function.size))
 		return true;
 	return code_scan_find_rule_from_start(site, &from_start) &&

@@ -1,5 +1,5 @@
-/* Rules from a damaged binary: its call-frame information, through libdw, and its code. */
-/* Sources: daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c; libraries: -ldw -lelf -lisal -lzstd -llzma -liberty */
+/* Rules from a damaged binary: its call-frame information and its code. */
+/* Sources: daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c; libraries: -lelf -lisal -lzstd -llzma -liberty */
 #include <errno.h>
 #include <sys/mman.h>
 

@@ -1,5 +1,5 @@
 /* clang-format off */
-/* Sources: daemon/runtimes/hotspot/blob.c daemon/runtimes/hotspot/frames.c daemon/runtimes/hotspot/instructions.c daemon/runtimes/hotspot/layout.c daemon/runtimes/hotspot/locations.c daemon/runtimes/hotspot/method.c daemon/target/memory_reader.c proto/publish/catalog.c daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c; libraries: -ldw -lelf -lisal -lzstd -llzma -liberty */
+/* Sources: daemon/runtimes/hotspot/blob.c daemon/runtimes/hotspot/frames.c daemon/runtimes/hotspot/instructions.c daemon/runtimes/hotspot/layout.c daemon/runtimes/hotspot/locations.c daemon/runtimes/hotspot/method.c daemon/target/memory_reader.c proto/publish/catalog.c daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c; libraries: -lelf -lisal -lzstd -llzma -liberty */
 /* clang-format on */
 /*
  * The walk of a JVM's stack, on arbitrary registers, stack words and copies of its code. This file

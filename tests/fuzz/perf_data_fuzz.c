@@ -1,5 +1,5 @@
 /* The import of perf.data, from its bytes to a stream of events, with no binaries to be found. */
-/* Sources: daemon/import/[a-ln-z]*.c daemon/pipeline/[a-z]*.c daemon/tasks/[a-z]*.c daemon/code/[a-z]*.c daemon/target/[a-z]*.c daemon/records/[a-z]*.c proto/publish/[a-z]*.c daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c daemon/lines/[a-z]*.c daemon/runtimes/[a-z]*.c daemon/runtimes/[a-z]*[a-z0-9]/[a-z]*.c daemon/probes/[a-z]*.c proto/[a-z]*.c; libraries: -ldw -lelf -lisal -lzstd -llzma -liberty -ltraceevent -lseccomp -ljansson */
+/* Sources: daemon/import/[a-ln-z]*.c daemon/pipeline/[a-z]*.c daemon/tasks/[a-z]*.c daemon/code/[a-z]*.c daemon/target/[a-z]*.c daemon/records/[a-z]*.c proto/publish/[a-z]*.c daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c daemon/lines/[a-z]*.c daemon/runtimes/[a-z]*.c daemon/runtimes/[a-z]*[a-z0-9]/[a-z]*.c daemon/probes/[a-z]*.c proto/[a-z]*.c; libraries: -lelf -lisal -lzstd -llzma -liberty -ltraceevent -lseccomp -ljansson */
 #include <assert.h>
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
 /* clang-format off */
-/* Sources: daemon/symbols/[a-z]*.c daemon/places/places.c daemon/places/machine_code.c daemon/probes/file_search.c daemon/probes/pattern.c daemon/unwind/abi.c daemon/unwind/frame_table.c daemon/unwind/instruction_*.c; libraries: -ldw -lelf -lisal -lzstd -llzma -liberty -lcapstone */
+/* Sources: daemon/symbols/[a-z]*.c daemon/places/places.c daemon/places/machine_code.c daemon/probes/file_search.c daemon/probes/pattern.c daemon/unwind/abi.c daemon/unwind/instruction_*.c; libraries: -lelf -lisal -lzstd -llzma -liberty -lcapstone */
 /* clang-format on */
 /*
  * An ELF file in which every function and marker is to be probed. Its last bytes are also taken for

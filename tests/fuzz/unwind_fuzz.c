@@ -1,5 +1,5 @@
 /* The unwinder, on arbitrary registers, stack bytes and generated code. */
-/* Sources: daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c tests/unit/own_code.c; libraries: -ldw -lelf -lisal -lzstd -llzma -liberty */
+/* Sources: daemon/unwind/[a-z]*.c daemon/symbols/[a-z]*.c tests/unit/own_code.c; libraries: -lelf -lisal -lzstd -llzma -liberty */
 #include <assert.h>
 
 #include "common/cursor.h"
