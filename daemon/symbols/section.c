@@ -6,6 +6,7 @@
 #include "daemon/symbols/inflater.h"
 
 #define PIECE_BYTES (4 * KIB) /* a divisor of every page size */
+#define PREFAULT_BYTES (32 * KIB)
 #define SEARCH_BYTES (64 * KIB)
 #define INFLATE_STEP_BYTES (256 * KIB) /* a multiple of every page size */
 
@@ -59,14 +60,21 @@ static bool open_compressed(struct section *section, const GElf_Shdr *header)
 	return reserve(section, size);
 }
 
+/* One call is cheaper than a fault for each page. */
+static void prefault(uint8_t *start, size_t size)
+{
+	size_t into_page = (uintptr_t)start % (size_t)getpagesize();
+
+	madvise(start - into_page, into_page + size, MADV_POPULATE_WRITE);
+}
+
 static bool inflate_up_to(struct section *section, uint64_t end)
 {
 	while (section->inflater && section->inflated_bytes < end) {
 		uint8_t *next = section->bytes + section->inflated_bytes;
 		uint32_t size = MIN(INFLATE_STEP_BYTES, section->size - section->inflated_bytes);
 
-		/* One call is cheaper than a fault for each page. */
-		madvise(next, size, MADV_POPULATE_WRITE);
+		prefault(next, size);
 		if (inflater_read(section->inflater, next, size))
 			section->inflated_bytes += size;
 		else
@@ -97,6 +105,9 @@ static bool load(struct section *section, uint64_t offset, uint64_t end)
 			continue;
 
 		size_t size = MIN(offset, section->size) - start;
+
+		if (size >= PREFAULT_BYTES)
+			prefault(section->bytes + start, size);
 		if (elf_file_read(section->file, section->file_offset + start, size,
 				  section->bytes + start)) {
 			section->damaged = true;
