@@ -64,8 +64,7 @@ AC_CHECK_LIB([iberty], [rust_demangle_callback], [AC_SUBST([IBERTY_LIBS], [-libe
 dnl Debian gives its headers a directory, and Red Hat's binutils-devel does not.
 AC_CHECK_HEADERS([libiberty/demangle.h demangle.h], [found_demangle_h=yes; break])
 AS_IF([test -z "$found_demangle_h"], [AC_MSG_ERROR([libiberty's header demangle.h is missing])])
-AC_CHECK_LIB([pfm], [pfm_initialize], [AC_SUBST([PFM_LIBS], [-lpfm])],
-	[AC_MSG_ERROR([libpfm4 is missing])])
+AC_CHECK_HEADER([perfmon/pfmlib_perf_event.h], [], [AC_MSG_ERROR([libpfm4 is missing])])
 
 AS_CASE([$host_cpu],
 	[x86_64], [BPF_ARCH=x86],

@@ -2,13 +2,12 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <perfmon/pfmlib_perf_event.h>
-#include <pthread.h>
 #include <stdio.h>
 
 #include "common/buffer.h"
 #include "common/text.h"
 #include "daemon/host/event_spec.h"
+#include "daemon/host/libpfm.h"
 
 #define HARDWARE(name) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##name
 #define SOFTWARE(name) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##name
@@ -127,20 +126,12 @@ bool event_names_find_generic(const char *name, struct event_code *ret)
 	return search.found || parse_raw(name, ret);
 }
 
-static void initialize_libpfm(void)
-{
-	pfm_initialize();
-}
-
 /* Advances @unit to the next one that describes this machine's cores. Start with it zeroed. */
 static bool next_core_unit(pfm_pmu_info_t *unit)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, initialize_libpfm);
-	for (int id = (int)unit->pmu + 1; id < PFM_PMU_MAX; id++) {
+	for (int id = (int)unit->pmu + 1; libpfm() && id < PFM_PMU_MAX; id++) {
 		*unit = (pfm_pmu_info_t){ .size = sizeof(*unit) };
-		if (pfm_get_pmu_info(id, unit) == PFM_SUCCESS && unit->is_present &&
+		if (libpfm()->get_pmu_info(id, unit) == PFM_SUCCESS && unit->is_present &&
 		    unit->type == PFM_PMU_TYPE_CORE)
 			return true;
 	}
@@ -154,8 +145,9 @@ static bool encode_native(const pfm_pmu_info_t *unit, const char *name, struct e
 	char qualified[2 * EVENT_TEXT_BYTES];
 
 	snprintf(qualified, sizeof(qualified), "%s::%s", unit->name, name);
-	if (pfm_get_os_event_encoding(strstr(name, "::") ? name : qualified, PFM_PLM0 | PFM_PLM3,
-				      PFM_OS_PERF_EVENT, &request) != PFM_SUCCESS)
+	if (libpfm()->get_os_event_encoding(strstr(name, "::") ? name : qualified,
+					    PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT,
+					    &request) != PFM_SUCCESS)
 		return false;
 	*ret = (struct event_code){ attr.type, attr.config, attr.config1, attr.config2 };
 	/* libpfm4 would take modifiers of its own, which we would then silently drop. */
@@ -183,7 +175,7 @@ static void visit_native_event(const pfm_pmu_info_t *unit, int index, named_even
 	struct named_event entry = { .kind = "pmu" };
 	char name[EVENT_TEXT_BYTES];
 
-	if (pfm_get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
+	if (libpfm()->get_event_info(index, PFM_OS_NONE, &event) != PFM_SUCCESS)
 		return;
 	entry.name = event.name;
 	entry.description = event.desc;
@@ -192,7 +184,7 @@ static void visit_native_event(const pfm_pmu_info_t *unit, int index, named_even
 	for (int i = 0; i < event.nattrs; i++) {
 		pfm_event_attr_info_t mask = { .size = sizeof(mask) };
 
-		if (pfm_get_event_attr_info(index, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
+		if (libpfm()->get_event_attr_info(index, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
 		    mask.type != PFM_ATTR_UMASK)
 			continue;
 		snprintf(name, sizeof(name), "%s.%s", event.name, mask.name);
@@ -220,7 +212,8 @@ void event_names_visit(int tracefs_fd, named_event_visitor *visit, void *context
 {
 	visit_generic(visit, context);
 	for (pfm_pmu_info_t unit = { 0 }; next_core_unit(&unit);)
-		for (int index = unit.first_event; index >= 0; index = pfm_get_event_next(index))
+		for (int index = unit.first_event; index >= 0;
+		     index = libpfm()->get_event_next(index))
 			visit_native_event(&unit, index, visit, context);
 	if (tracefs_fd >= 0)
 		visit_tracepoints(tracefs_fd, visit, context);

@@ -1,5 +1,5 @@
 /* Lists of events and of CPUs, as they come from any local user. */
-/* Sources: daemon/host/event_[ns]*.c daemon/host/core_pmus.c daemon/host/host.c daemon/host/kernel_version.c; libraries: -lpfm */
+/* Sources: daemon/host/event_[ns]*.c daemon/host/core_pmus.c daemon/host/host.c daemon/host/kernel_version.c daemon/host/libpfm.c */
 #include <assert.h>
 #include <string.h>
 

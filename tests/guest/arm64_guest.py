@@ -35,13 +35,16 @@ poweroff -f
 """
 
 
+def copy_library(name, directory):
+    if not (directory / name).exists():
+        shutil.copy(next(arm64_build.sysroot().glob(f"**/{arm64_build.TRIPLET}/{name}")), directory)
+        copy_libraries(directory / name, directory)
+
+
 def copy_libraries(program, directory):
     """Copies what the program needs, and what that needs."""
     for name in re.findall(r"\(NEEDED\).*\[(.*)\]", rig.run("readelf", "-d", program)):
-        if not (directory / name).exists():
-            shutil.copy(next(arm64_build.sysroot().glob(f"**/{arm64_build.TRIPLET}/{name}")),
-                        directory)
-            copy_libraries(directory / name, directory)
+        copy_library(name, directory)
 
 
 def fill(root):
@@ -49,6 +52,7 @@ def fill(root):
     for directory in ("bin", "lib", "libexec/profd"):
         (root / directory).mkdir(parents=True)
     shutil.copy(next(arm64_build.sysroot().glob("**/bin/busybox")), root / "bin")
+    copy_library("libpfm.so.4", root / "lib")
     for program in arm64_build.PROGRAMS:
         shutil.copy(build / program, root / program)
         copy_libraries(root / program, root / "lib")

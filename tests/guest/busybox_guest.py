@@ -14,6 +14,9 @@ from harness import BUILD, SOURCE
 PROGRAMS = ["bin/profd", "bin/profctl", "libexec/profd/profd-worker", "libexec/profd/profd-opener",
             "libexec/profd/profd-places"]
 
+# The broker loads it on demand, so ldd does not list it.
+LIBPFM = "/usr/lib/x86_64-linux-gnu/libpfm.so.4"
+
 INIT = """
 mkdir -p /proc /sys /dev /tmp /etc
 chmod 755 / && chmod 1777 /tmp
@@ -71,7 +74,7 @@ def run(kernel, command_line, steps, scratch, extra=(), workloads=(), cpus=1, ot
         rig.run("gcc", "-O2", "-g", "-pthread", "-D_GNU_SOURCE",
                 SOURCE / "tests/workloads" / source, "-o", root / "bin" / Path(source).stem)
     programs = [BUILD / name for name in PROGRAMS] + [x for x in extra if os.access(x, os.X_OK)]
-    for file in {*extra, *re.findall(r"(/\S+) \(0x", rig.run("ldd", *programs))}:
+    for file in {*extra, LIBPFM, *re.findall(r"(/\S+) \(0x", rig.run("ldd", *programs))}:
         _copy(file, root / Path(file).relative_to("/"))
     (root / "steps").mkdir()
     for order, command in enumerate(steps.values()):
