@@ -69,6 +69,7 @@ struct code_file {
 	bool lacked_blocks; /* a sample has gone on without a block that it needed */
 	struct line_reader lines;
 	uint64_t first_batch_ns;    /* when its lines were first wanted, or 0 */
+	bool had_slow_batch;        /* the last one */
 	struct epoch_map locations; /* by file offset */
 	struct epoch_map symbols;   /* by a function's address */
 	struct epoch_map mappings;  /* by a segment's offset */

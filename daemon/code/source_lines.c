@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #define PATIENCE_NS (60 * NS_PER_S)
+#define SLOW_BATCH_NS (10 * NS_PER_MS)
 
 struct line_request {
 	uint64_t address;
@@ -15,6 +16,7 @@ struct line_batch {
 	struct source_lines *lines;
 	uint64_t number;
 	uint64_t made_ns;
+	uint64_t submitted_ns; /* on our own clock */
 	struct code_file *file;
 	bool abandoned;
 	/* The job writes the requests' frame counts and the frames. */
@@ -141,6 +143,7 @@ static void finish_batch(struct job *job)
 		first += request->frame_count;
 	}
 	batch->lines->deadline_ns = 0;
+	batch->file->had_slow_batch = clock_now_ns() > batch->submitted_ns + SLOW_BATCH_NS;
 	line_reader_trim(&batch->file->lines);
 	debug_finder_send_notices(&batch->file->debug_finder, batch->lines->publisher);
 	batch_destroy(batch);
@@ -196,12 +199,16 @@ static struct line_batch *running_batch(const struct source_lines *lines,
 	return batch;
 }
 
-/* A file that has only just come into use may be overwritten as soon, so it waits for less. */
+/*
+ * A file that has only just come into use may be overwritten as soon, so it waits for less. Where
+ * lines are slow, waiting would save little, and leave the more to be read when the session ends.
+ */
 static bool is_ripe(const struct line_batch *batch, uint64_t patience_ns)
 {
 	uint64_t used_ns = batch->made_ns - MIN(batch->made_ns, batch->file->first_batch_ns);
 
-	return batch->lines->publisher->now_ns >= batch->made_ns + MIN(patience_ns, used_ns / 2);
+	return batch->file->had_slow_batch ||
+	       batch->lines->publisher->now_ns >= batch->made_ns + MIN(patience_ns, used_ns / 2);
 }
 
 void source_lines_submit(struct source_lines *lines, uint64_t patience_ns)
@@ -215,6 +222,7 @@ void source_lines_submit(struct source_lines *lines, uint64_t patience_ns)
 		map_remove(&lines->unsent_by_file, (uintptr_t)batch->file);
 		LIST_REMOVE(batch, link);
 		LIST_INSERT_HEAD(&lines->running, batch, link);
+		batch->submitted_ns = clock_now_ns();
 		jobs_submit(lines->jobs, &batch->job);
 	}
 }
