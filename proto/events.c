@@ -327,37 +327,34 @@ void attributes_describe(struct profd_attributes *attributes)
 	}
 }
 
-static size_t member_size(const struct member *member)
+static bool is_wide(const struct member *member)
 {
-	switch (member->kind) {
-	case MEMBER_BOOL:
-		return sizeof(bool);
-	case MEMBER_U64:
-	case MEMBER_I64:
-	case MEMBER_ADDRESS:
-	case MEMBER_TIME:
-	case MEMBER_CLOCK:
-		return sizeof(uint64_t);
-	default:
-		return sizeof(uint32_t);
-	}
+	return member->kind == MEMBER_U64 || member->kind == MEMBER_I64 ||
+	       member->kind == MEMBER_ADDRESS || member->kind == MEMBER_TIME ||
+	       member->kind == MEMBER_CLOCK;
 }
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "members are copied by their low bytes");
 
 uint64_t member_get(const struct member *member, const struct profd_event *event)
 {
-	uint64_t value = 0;
+	const void *place = (const char *)event + member->offset;
 
-	memcpy(&value, (const char *)event + member->offset, member_size(member));
-	return member->kind == MEMBER_I32 ? (uint64_t)(int32_t)value : value;
+	if (member->kind == MEMBER_BOOL)
+		return *(const bool *)place;
+	if (member->kind == MEMBER_I32)
+		return (uint64_t) * (const int32_t *)place;
+	return is_wide(member) ? *(const uint64_t *)place : *(const uint32_t *)place;
 }
 
 bool member_set(const struct member *member, struct profd_event *event, uint64_t value)
 {
-	if (member->kind == MEMBER_BOOL && value > 1)
-		return false;
-	memcpy((char *)event + member->offset, &value, member_size(member));
+	void *place = (char *)event + member->offset;
+
+	if (member->kind == MEMBER_BOOL)
+		*(bool *)place = value;
+	else if (is_wide(member))
+		*(uint64_t *)place = value;
+	else
+		*(uint32_t *)place = (uint32_t)value;
 	return member_get(member, event) == value;
 }
 
