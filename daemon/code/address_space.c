@@ -1,5 +1,7 @@
 #include "daemon/code/address_space.h"
 
+#include <fnmatch.h>
+
 static void region_release(const struct region *region)
 {
 	mapped_file_release(region->file);
@@ -103,6 +105,12 @@ int address_space_map(struct address_space *space, uint64_t start, uint64_t end,
 	memcpy(regions + first, parts, count * sizeof(*regions));
 	space->regions.count += first + count - last;
 	return 0;
+}
+
+bool memory_may_hold_generated_code(const struct mapped_file *file, uint64_t start)
+{
+	/* The kernel's own page of system calls is anonymous too, but lies in its half. */
+	return file ? !fnmatch(MEMFD_PATTERN, file->path, 0) : start <= INT64_MAX;
 }
 
 int region_adopt_moved_code(struct region *region, uint64_t address)

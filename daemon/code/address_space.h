@@ -45,6 +45,9 @@ int address_space_map(struct address_space *space, uint64_t start, uint64_t end,
 
 struct region *address_space_find(const struct address_space *space, uint64_t address);
 
+/* For executable memory at @start, which maps @file or, without one, is anonymous. */
+bool memory_may_hold_generated_code(const struct mapped_file *file, uint64_t start);
+
 /* Makes the file of @region's data its own, if that file has code at @address. May give MUST_WAIT.
  */
 int region_adopt_moved_code(struct region *region, uint64_t address);

@@ -180,6 +180,7 @@ static bool is_worth_indexing(struct runtimes *runtimes, const struct runtime_si
 
 int runtimes_see_file(struct runtimes *runtimes, struct runtime_sighting sighting)
 {
+	runtimes->are_in_use |= memory_may_hold_generated_code(sighting.file, sighting.address);
 	if (!sighting.file || !runtimes->host->target->request_walker)
 		return 0;
 	if (!is_worth_indexing(runtimes, &sighting) ||
@@ -343,11 +344,6 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 {
 	for_each_with_hook(i, exit)
 		types[i]->exit(runtimes->states[i], process);
-}
-
-void runtimes_expect_generated_code(struct runtimes *runtimes)
-{
-	runtimes->are_in_use = true;
 }
 
 bool runtimes_are_in_use(const struct runtimes *runtimes)

@@ -20,7 +20,7 @@ void runtimes_expect_program(struct runtimes *runtimes, const char *label);
 
 /* An address in a process, and what is mapped there. */
 struct runtime_sighting {
-	struct mapped_file *file;
+	struct mapped_file *file; /* NULL for anonymous memory */
 	uint32_t pid;
 	uint64_t address;
 	uint64_t offset;
@@ -65,10 +65,7 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 
 bool runtimes_are_in_haste(struct runtimes *runtimes);
 
-/* Some process has mapped memory that may come to hold generated code. */
-void runtimes_expect_generated_code(struct runtimes *runtimes);
-
-/* Whether that has happened, or any runtime has been met. */
+/* Whether any runtime has been met, or memory that may come to hold generated code. */
 bool runtimes_are_in_use(const struct runtimes *runtimes);
 void runtimes_maintain(struct runtimes *runtimes);
 int runtimes_settle(struct runtimes *runtimes, bool session_ends);

@@ -81,18 +81,15 @@ static int open_file(struct process_maps *maps, const struct raw_mapping *mappin
 		     struct mapped_file **ret)
 {
 	*ret = NULL;
-	/* The kernel's own page of system calls is anonymous too, but lies in its half. */
-	if (is_anonymous(mapping->path) ? mapping->start <= INT64_MAX
-					: !fnmatch(MEMFD_PATTERN, mapping->path, 0))
-		runtimes_expect_generated_code(maps->runtimes);
-	if (is_anonymous(mapping->path))
-		return 0;
-	*ret = mapped_files_open(maps->host->files, mapping,
-				 time_ns ? time_ns + maps->host->realtime_offset_ns : 0);
-	if (!*ret)
-		return -ENOMEM;
-	if (maps->probes && probes_see_file(maps->probes, *ret, mapping->pid,
-					    mapped_files_root(maps->host->files, mapping->pid)))
+	if (!is_anonymous(mapping->path)) {
+		*ret = mapped_files_open(maps->host->files, mapping,
+					 time_ns ? time_ns + maps->host->realtime_offset_ns : 0);
+		if (!*ret)
+			return -ENOMEM;
+	}
+	if (*ret && maps->probes &&
+	    probes_see_file(maps->probes, *ret, mapping->pid,
+			    mapped_files_root(maps->host->files, mapping->pid)))
 		return -ENOMEM;
 	return runtimes_see_file(
 		maps->runtimes,

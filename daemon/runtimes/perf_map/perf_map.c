@@ -93,10 +93,8 @@ static int map_region(struct runtime *runtime, const struct runtime_process *pro
 
 static bool may_generate_code(const struct runtime_process *process)
 {
-	/* The kernel's own page of system calls is anonymous too, but lies in its half. */
 	vector_for_each(region, &process->space->regions)
-		if (region->file ? !fnmatch(MEMFD_PATTERN, region->file->path, 0)
-				 : region->code.start <= INT64_MAX)
+		if (memory_may_hold_generated_code(region->file, region->code.start))
 			return true;
 	return false;
 }
