@@ -4,7 +4,10 @@
 
 /* Three instructions hold their first operand in these bits. */
 #define PACKED_OPERAND 0x3f
+/* Older states are dropped, since some assembly remembers without ever restoring. */
 #define MAX_REMEMBERED 8
+/* Samples wait for this work. A row that lies further into its function is not found. */
+#define MAX_STEPS 65536
 /* Both only say that arm64 signs the return address, and every one is stripped anyway. */
 #define CFA_SIGN_WITH_SP 0x2d
 #define CFA_SIGN_WITH_PC 0x2c
@@ -16,7 +19,9 @@ struct frame_program {
 	uint64_t address;
 	struct frame_places *places;
 	const struct frame_places *initial;
+	size_t steps;
 	size_t depth;
+	size_t kept; /* of the states at the top */
 	struct frame_places *remembered;
 };
 
@@ -124,6 +129,16 @@ static void advance(struct frame_program *program, uint64_t units)
 	program->address += units * program->common->code_unit;
 }
 
+static void restore_state(struct frame_program *program)
+{
+	if (!program->kept) {
+		cursor_fail(&program->code);
+		return;
+	}
+	program->kept--;
+	*program->places = program->remembered[--program->depth % MAX_REMEMBERED];
+}
+
 static void step(struct frame_program *program)
 {
 	struct cursor *code = &program->code;
@@ -151,16 +166,11 @@ static void step(struct frame_program *program)
 		set_cfa(program, opcode);
 		break;
 	case DW_CFA_remember_state:
-		if (program->depth < MAX_REMEMBERED)
-			program->remembered[program->depth++] = *program->places;
-		else
-			cursor_fail(code);
+		program->remembered[program->depth++ % MAX_REMEMBERED] = *program->places;
+		program->kept += program->kept < MAX_REMEMBERED;
 		break;
 	case DW_CFA_restore_state:
-		if (program->depth)
-			*program->places = program->remembered[--program->depth];
-		else
-			cursor_fail(code);
+		restore_state(program);
 		break;
 	case DW_CFA_GNU_args_size:
 		cursor_varint(code);
@@ -181,8 +191,11 @@ static void step(struct frame_program *program)
 static bool run_past(struct frame_program *program, struct cursor code, uint64_t address)
 {
 	program->code = code;
-	while (program->address <= address && cursor_left(&program->code))
+	while (program->address <= address && cursor_left(&program->code)) {
+		if (++program->steps > MAX_STEPS)
+			return false;
 		step(program);
+	}
 	return !program->code.failed;
 }
 

@@ -38,7 +38,7 @@ struct frame_row {
 	struct frame_places places;
 };
 
-/* False if the instructions that lead to @address are damaged. */
+/* False if the instructions that lead to @address are damaged, or are too many. */
 bool frame_row_find(const struct frame_section *section, const struct frame_entry *entry,
 		    uint64_t address, struct frame_row *ret);
 

@@ -98,6 +98,24 @@ static uint64_t compare_row(const struct frame_table *table, Dwarf_CFI *cfi, uin
 	return end;
 }
 
+/* The linker lists each function after the first 12 bytes of .eh_frame_hdr, by its distance. */
+static void compare_functions(const struct frame_table *table, const struct dl_phdr_info *object)
+{
+	for (const ElfW(Phdr) *segment = object->dlpi_phdr;
+	     segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+		const int32_t *words = (const int32_t *)(object->dlpi_addr + segment->p_vaddr);
+		struct function function;
+
+		for (int32_t i = 0; segment->p_type == PT_GNU_EH_FRAME && i < words[2]; i++) {
+			uint64_t start = segment->p_vaddr + (uint64_t)words[3 + 2 * i];
+
+			assert_true(frame_table_find_function(table, start, &function));
+			assert_int_equal(function.address, start);
+		}
+	}
+}
+
 static int compare_file(struct dl_phdr_info *object, size_t size, void *context)
 {
 	AUTO_CLOSE int fd =
@@ -114,6 +132,7 @@ static int compare_file(struct dl_phdr_info *object, size_t size, void *context)
 
 	Dwarf_CFI *cfi = dwarf_getcfi_elf(file->elf);
 
+	compare_functions(&table, object);
 	vector_for_each(extent, &table.extents)
 		for (uint64_t at = extent->address; at < extent->address + extent->size; ++*rows)
 			at = compare_row(&table, cfi, at);
@@ -144,13 +163,18 @@ static bool find_row(const uint8_t *instructions, size_t size, struct frame_row 
 #define FIND_ROW(row, ...) \
 	find_row((uint8_t[]){ __VA_ARGS__ }, sizeof((uint8_t[]){ __VA_ARGS__ }), row)
 
-static void test_damaged_instructions_give_no_row(void **state)
+static void test_damaged_or_endless_instructions_give_no_row(void **state)
 {
 	struct frame_row row;
 
 	assert_true(FIND_ROW(&row, DW_CFA_remember_state, DW_CFA_restore_state));
 	assert_false(FIND_ROW(&row, DW_CFA_restore_state));
-	assert_false(FIND_ROW(&row, [0 ... 99] = DW_CFA_remember_state));
+	assert_true(FIND_ROW(&row, [0 ... 99] = DW_CFA_remember_state,
+			     [100 ... 107] = DW_CFA_restore_state));
+	assert_false(FIND_ROW(&row, [0 ... 99] = DW_CFA_remember_state,
+			      [100 ... 108] = DW_CFA_restore_state));
+	assert_true(FIND_ROW(&row, [60000] = DW_CFA_nop));
+	assert_false(FIND_ROW(&row, [70000] = DW_CFA_nop));
 	assert_false(FIND_ROW(&row, DW_CFA_def_cfa, 7));
 	assert_false(FIND_ROW(&row, DW_CFA_def_cfa_offset, 0x80, 0x80, 0x80, 0x80, 0x10));
 	assert_false(FIND_ROW(&row, DW_CFA_def_cfa_expression, 2, DW_OP_lit0));
@@ -169,5 +193,5 @@ static void test_a_register_after_an_expression_takes_the_last_offset(void **sta
 }
 
 UNIT_MAIN(cmocka_unit_test(test_every_row_agrees_with_libdw),
-	  cmocka_unit_test(test_damaged_instructions_give_no_row),
+	  cmocka_unit_test(test_damaged_or_endless_instructions_give_no_row),
 	  cmocka_unit_test(test_a_register_after_an_expression_takes_the_last_offset))

@@ -1,10 +1,12 @@
 /* Walks this process's own stacks, and compares with backtrace(). */
+#include <dwarf.h>
 #include <execinfo.h>
 #include <pthread.h>
 #include <signal.h>
 #include <ucontext.h>
 
 #include "common/macros.h"
+#include "daemon/unwind/expression.h"
 #include "daemon/unwind/instruction.h"
 #include "tests/unit/own_code.h"
 #include "tests/unit/unit.h"
@@ -373,6 +375,41 @@ static void test_instructions_of_libc(void **state)
 	assert_in_range(misread, 0, 1); /* __restore_rt's entry starts a byte early */
 }
 
+/* Gives INT64_MIN for an expression that is refused. */
+static int64_t value_of(const uint8_t *code, size_t size)
+{
+	struct operation operations[RULE_MAX_OPERATIONS] = { { DW_OP_call_frame_cfa } };
+	const struct expression_context context = { .cfa = 1000 };
+	size_t count = 1;
+	uint64_t value;
+
+	if (!expression_decode(cursor_over(code, size), operations, ARRAY_SIZE(operations), &count))
+		return INT64_MIN;
+	assert_int_equal(expression_evaluate(operations, count, &context, &value), 0);
+	return (int64_t)value;
+}
+
+#define VALUE_OF(...) value_of((uint8_t[]){ __VA_ARGS__ }, sizeof((uint8_t[]){ __VA_ARGS__ }))
+
+static void test_constants_and_branches_are_decoded(void **state)
+{
+	assert_int_equal(VALUE_OF(DW_OP_const1u, 0xfe), 254);
+	assert_int_equal(VALUE_OF(DW_OP_const1s, 0xfe, DW_OP_plus), 998);
+	assert_int_equal(VALUE_OF(DW_OP_const2s, 0, 0xff), -256);
+	assert_int_equal(VALUE_OF(DW_OP_const4u, 1, 0, 1, 0), 65537);
+	assert_int_equal(VALUE_OF(DW_OP_const8s, [1 ... 8] = 0xff), -1);
+	assert_int_equal(VALUE_OF(DW_OP_consts, 0x80, 0x7f), -128);
+	assert_int_equal(VALUE_OF(DW_OP_skip, 2, 0, DW_OP_const1u, 7), 1000);
+	/* It takes 100 from the CFA until nothing is left, and then gives 5. */
+	assert_int_equal(VALUE_OF(DW_OP_const1u, 100, DW_OP_minus, DW_OP_dup, DW_OP_bra, 0xf9, 0xff,
+				  DW_OP_plus_uconst, 5),
+			 5);
+	assert_int_equal(VALUE_OF(DW_OP_skip, 1, 0, DW_OP_const1u, 7), INT64_MIN);
+	assert_int_equal(VALUE_OF(DW_OP_const4u, 0, 0, 0, 0x80), INT64_MIN);
+	assert_int_equal(VALUE_OF(DW_OP_const2u, 1), INT64_MIN);
+	assert_int_equal(VALUE_OF([0 ... RULE_MAX_OPERATIONS - 1] = DW_OP_nop), INT64_MIN);
+}
+
 #define SCENE_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 UNIT_MAIN(SCENE_TEST(test_depth_up_to_the_limit), SCENE_TEST(test_expressions),
@@ -380,4 +417,5 @@ UNIT_MAIN(SCENE_TEST(test_depth_up_to_the_limit), SCENE_TEST(test_expressions),
 	  SCENE_TEST(test_lost_memory_is_never_a_root),
 	  SCENE_TEST(test_missing_registers_and_machines),
 	  SCENE_TEST(test_stack_at_the_ends_of_the_address_space),
-	  SCENE_TEST(test_cache_is_bounded), SCENE_TEST(test_instructions_of_libc))
+	  SCENE_TEST(test_cache_is_bounded), SCENE_TEST(test_instructions_of_libc),
+	  cmocka_unit_test(test_constants_and_branches_are_decoded))
