@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdbool.h>
 
 #include "common/log.h"
 
@@ -29,8 +30,14 @@ static void load(void)
 
 const struct libpfm *libpfm(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-	pthread_once(&once, load);
-	return functions.get_pmu_info ? &functions : NULL;
+	pthread_mutex_lock(&lock);
+	if (!functions.get_pmu_info)
+		load();
+
+	bool is_loaded = functions.get_pmu_info;
+
+	pthread_mutex_unlock(&lock);
+	return is_loaded ? &functions : NULL;
 }

@@ -14,5 +14,5 @@ struct libpfm {
 	typeof(pfm_get_os_event_encoding) *get_os_event_encoding;
 };
 
-/* NULL if it is not installed, which the first call logs. Any thread may call. */
+/* NULL if it cannot be loaded, after logging why. Any thread may call. */
 const struct libpfm *libpfm(void);
