@@ -131,7 +131,8 @@ def test_a_jvms_map_does_not_name_code_that_was_replaced_before_it(root):
     capture = JsonCapture(root, "attach", process.pid)
     proceed(process)
     seen_ns = wait_until(lambda: capture.events("Sample"))[-1]["time_ns"]
-    wait_until(lambda: capture.events("Progress")[-1]["time_ns"] > seen_ns + 1.5e9)
+    wait_until(lambda: any(event["time_ns"] > seen_ns + 1.5e9
+                           for event in capture.events("Progress")))
     proceed(process)
     assert names(capture.stream()) == {"a": {None}}
 

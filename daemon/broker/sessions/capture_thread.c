@@ -21,7 +21,6 @@
 /* A file that hangs must not keep the session from starting. */
 #define PROBES_PATIENCE_NS (40 * NS_PER_S)
 #define SOON_NS (5 * NS_PER_MS)
-#define JUST_BEGUN_NS (20 * NS_PER_MS)
 
 struct capture_state {
 	const struct capture_thread_setup *setup;
@@ -36,7 +35,7 @@ struct capture_state {
 	struct capture_result result;
 	uint64_t maintenance_ns;
 	uint64_t report_ns;
-	uint64_t began_ns;
+	bool awaits_starter; /* as its subscriber */
 };
 
 static int send_for_capture(void *context, const struct worker_message *message, size_t size,
@@ -167,7 +166,6 @@ static int create_capture(struct capture_state *state)
 
 	uint64_t now_ns = clock_now_ns();
 
-	state->began_ns = now_ns;
 	state->maintenance_ns = now_ns + MAINTENANCE_NS;
 	state->report_ns = now_ns + setup->interval_ms * NS_PER_MS;
 	state->result.status.frequency_hz = capture_frequency_hz(state->capture);
@@ -238,9 +236,9 @@ static int pass_on(struct capture_state *state, const struct capture_order *orde
 
 static bool needs_totals(const struct capture_state *state, enum worker_message_type type)
 {
-	/* They start at zero, and reading them can take a call for each thread and CPU. */
+	/* The starter's begin at zero, and reading them can take a call for each thread and CPU. */
 	if (type == WORKER_SUBSCRIBE)
-		return clock_now_ns() > state->began_ns + JUST_BEGUN_NS;
+		return !state->awaits_starter;
 	return type == WORKER_PAUSE || ends_capture(type) || type == WORKER_DRAIN ||
 	       type == WORKER_RESET || type == WORKER_LIST_ERRORS || type == WORKER_UNSUBSCRIBE;
 }
@@ -262,6 +260,7 @@ static int prepare_for(struct capture_state *state, enum worker_message_type typ
 	/* Totals that cannot be read now are no reason to refuse: the next report repeats them. */
 	if (needs_totals(state, type))
 		capture_report(state->capture);
+	state->awaits_starter &= type != WORKER_SUBSCRIBE;
 	if (ends_capture(type))
 		capture_finish(state->capture);
 	return 0;
@@ -420,6 +419,7 @@ static void run(void *context)
 {
 	const struct capture_thread_setup *setup = &((struct capture_thread *)context)->setup;
 	struct capture_state state = { .setup = setup,
+				       .awaits_starter = !setup->is_detached,
 				       .queue.socket = setup->worker,
 				       .sender = { send_for_capture, &state.queue } };
 	int error = create_capture(&state);

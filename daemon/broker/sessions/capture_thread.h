@@ -18,6 +18,7 @@ struct capture_thread_setup {
 	struct capture_spec spec;
 	const char *events[WORKER_MAX_ATTRIBUTES]; /* for @spec to point to */
 	uint64_t interval_ms;
+	bool is_detached;
 };
 
 /* Does to the capture what @message calls for, and passes it on with the packet's descriptor. */

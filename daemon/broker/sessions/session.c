@@ -490,6 +490,7 @@ static int start_capture(struct session *session)
 	setup->worker = session->helpers.worker_socket;
 	setup->worker_setup = describe_for_worker(session);
 	setup->interval_ms = start->interval_ms;
+	setup->is_detached = start->detach;
 	setup->spec = (struct capture_spec){
 		.targets = session->targets.processes.items,
 		.target_count = session->targets.processes.count,

@@ -272,6 +272,7 @@ void relay_keep_pace(struct relay *relay, uint64_t latency_ns)
 	uint64_t interval_ns = MAX(latency_ns, MIN_IDLE_INTERVAL_NS + OVERSLEEP_NS) - OVERSLEEP_NS;
 
 	relay->idle_interval_ns = MIN(relay->idle_interval_ns, interval_ns);
+	relay_hurry(relay);
 }
 
 uint64_t relay_due_ns(const struct relay *relay)
