@@ -229,15 +229,30 @@ static void flush_round(struct worker *worker, uint64_t now_ns, bool will_go_on)
 	/* The rest of a long wait needs no timer of its own. */
 	if (!will_go_on)
 		worker->flush_due_ns = 0;
+	worker->flushed_ns = now_ns;
 	clients_flush(&worker->clients);
+}
+
+/* A ring that is filling needs a round, but the clients need not wake before their time. */
+static bool put_off_flush(struct worker *worker, uint64_t now_ns)
+{
+	uint64_t latency_ns = clients_latency_ms(&worker->clients) * NS_PER_MS;
+
+	if (worker->flush_due_ns || now_ns > worker->flushed_ns + latency_ns * 2 / 3)
+		return false;
+	worker->next_round_ns = MIN(worker->next_round_ns, worker->flushed_ns + latency_ns);
+	return true;
 }
 
 static int run_round(struct worker *worker, uint64_t now_ns)
 {
 	struct merge *merge = &worker->feed.merge;
 	uint64_t hold_ns = awaits_first_sample(worker, now_ns) ? FIRST_HOLD_NS : HOLD_NS;
+	bool is_only_for_ring =
+		worker->ring_is_filling && !worker->orders.count && !worker->awaiting_lines.count;
 	int error = ring_feed_scan(&worker->feed);
 
+	worker->ring_is_filling = false;
 	pipeline_set_latency(worker->pipeline, clients_latency_ms(&worker->clients) * NS_PER_MS);
 	if (!error)
 		error = now_ns < worker->feed_from_ns
@@ -262,7 +277,8 @@ static int run_round(struct worker *worker, uint64_t now_ns)
 			merge_spill(merge);
 	}
 	error = error ?: orders_complete(worker);
-	flush_round(worker, now_ns, waits_for_job);
+	if (!is_only_for_ring || !put_off_flush(worker, now_ns))
+		flush_round(worker, now_ns, waits_for_job);
 	return error ?: worker->scan_error;
 }
 
@@ -310,6 +326,7 @@ static int handle_wake(struct worker *worker, const struct epoll_event *event)
 			worker->next_round_ns = 0;
 		return 0;
 	case WAKE_SAMPLES:
+		worker->ring_is_filling = true;
 		worker->next_round_ns = 0;
 		return 0;
 	case WAKE_SIDEBAND:

@@ -58,6 +58,8 @@ struct worker {
 	bool owes_walkers;     /* WORKER_FIND_WALKERS has yet to be answered in full */
 	bool owes_probes;      /* likewise, WORKER_FIND_PROBES */
 	uint64_t flush_due_ns; /* of a round that has waited for a job; otherwise 0 */
+	uint64_t flushed_ns;   /* by the last round that did */
+	bool ring_is_filling;  /* and has asked for the next round */
 	bool held_up;          /* the last round ended early */
 	bool stopped;
 	bool only_replays; /* the capture has ended, and the recorder is sealed */
