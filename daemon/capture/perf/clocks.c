@@ -15,7 +15,8 @@
 #define MAX_REVIEW_NS (250 * NS_PER_MS)
 /* After this many, one period is so small a part of the profile that it may last longer. */
 #define EARLY_BUSY_REVIEWS 32
-#define LATER_SAMPLES_PER_PERIOD 250
+#define LATER_SAMPLES_PER_REVIEW 250
+#define MAX_SAMPLES_PER_PERIOD 1000
 /* How long a CPU's clock outlasts the last member there. */
 #define CPU_HOLD_NS NS_PER_S
 /* A command begins with a clock on every CPU that it may use, since it may be over at once. */
@@ -355,10 +356,18 @@ static int leave_threads(struct clocks *clocks, struct failure *failure)
 	return error;
 }
 
+/* Each change interrupts the target, so periods last longer as the profile grows. */
+static uint64_t samples_per_period(const struct clocks *clocks)
+{
+	uint64_t samples = SAMPLES_PER_PERIOD * (1 + clocks->busy_reviews / EARLY_BUSY_REVIEWS * 2);
+
+	return MIN(samples, MAX_SAMPLES_PER_PERIOD);
+}
+
 static int vary_threads(struct clocks *clocks, bool all)
 {
 	uint64_t used_ns = clocks_used_ns(clocks),
-		 enough_ns = SAMPLES_PER_PERIOD * nominal_ns(clocks);
+		 enough_ns = samples_per_period(clocks) * nominal_ns(clocks);
 	int error = 0;
 
 	if (!all && used_ns < clocks->used_ns_at_thread_variation + enough_ns)
@@ -391,7 +400,7 @@ static bool is_due_for_variation(const struct clocks *clocks, const struct cpu_c
 		MAX(now->member_ticks - clock->at_variation.member_ticks,
 		    excess(now->used_ns, clock->at_variation.used_ns) / nominal_ns(clocks));
 
-	return samples >= SAMPLES_PER_PERIOD * 3 / 4 ||
+	return samples >= samples_per_period(clocks) * 3 / 4 ||
 	       (now_ns - clock->varied_ns) / nominal_ns(clocks) >= MAX_TICKS_PER_PERIOD;
 }
 
@@ -456,7 +465,7 @@ static uint64_t choose_interval_ns(const struct clocks *clocks, bool busy)
 {
 	bool is_early = clocks->busy_reviews < EARLY_BUSY_REVIEWS;
 	uint64_t interval_ns =
-		(is_early ? SAMPLES_PER_PERIOD : LATER_SAMPLES_PER_PERIOD) * nominal_ns(clocks);
+		(is_early ? SAMPLES_PER_PERIOD : LATER_SAMPLES_PER_REVIEW) * nominal_ns(clocks);
 	bool is_urgent = busy || clocks->charged_hz > MAX_STRANGER_HZ;
 
 	interval_ns = MAX(interval_ns, is_urgent ? MIN_REVIEW_NS : MAX_REVIEW_NS);
