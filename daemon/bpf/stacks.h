@@ -350,8 +350,10 @@ static __always_inline __u64 user_goroutine(struct task_struct *task, bool remot
 
 /* The C frames below a callback into Go lie on the stack of the thread's @scheduler goroutine. */
 static __always_inline void plan_go_callback(struct task_struct *task, bool remote, __u64 scheduler,
-					     __u64 top, struct stack_plan *plan)
+					     struct stack_plan *plan)
 {
+	__u64 top = read_word(task, remote,
+			      scheduler + __builtin_offsetof(struct goroutine, stack.end));
 	__u64 left_at = read_word(task, remote, scheduler + sizeof(struct goroutine));
 
 	if (top - left_at <= GO_IDLE_SCHEDULER_BYTES || top - left_at > MAX_STACK_BYTES)
@@ -368,7 +370,7 @@ static __always_inline void plan_go_callback(struct task_struct *task, bool remo
 static __always_inline struct address_range plan_go(struct task_struct *task, bool remote, __u64 sp,
 						    struct stack_plan *plan)
 {
-	struct address_range stack, own, none = {};
+	struct address_range stack, none = {};
 #ifdef __TARGET_ARCH_x86
 	/* C code and assembly reuse the register, but thread-local storage always has it. */
 	__u64 thread =
@@ -383,11 +385,9 @@ static __always_inline struct address_range plan_go(struct task_struct *task, bo
 		return none;
 
 	__u64 goroutine = user_goroutine(task, remote, thread);
-	__u64 scheduler = read_word(task, remote, thread);
 
-	read_user(task, remote, &own, sizeof(own), scheduler);
 	if (goroutine && !read_user(task, remote, &stack, sizeof(stack), goroutine)) {
-		plan_go_callback(task, remote, scheduler, own.end, plan);
+		plan_go_callback(task, remote, read_word(task, remote, thread), plan);
 		if (range_holds(&stack, sp))
 			return live_part(sp, stack.end, MAX_STACK_BYTES);
 
@@ -403,8 +403,9 @@ static __always_inline struct address_range plan_go(struct task_struct *task, bo
 			(struct address_range){ goroutine, goroutine + GOROUTINE_HEAD_BYTES };
 	}
 	/* The scheduler's stack. In a thread that C created, its recorded top is a little low. */
-	own.end += 4096;
-	return range_holds(&own, sp) ? live_part(sp, own.end, MAX_STACK_BYTES) : none;
+	read_user(task, remote, &stack, sizeof(stack), read_word(task, remote, thread));
+	stack.end += 4096;
+	return range_holds(&stack, sp) ? live_part(sp, stack.end, MAX_STACK_BYTES) : none;
 }
 
 static __always_inline void plan_stacks(struct task_struct *task, bool remote,
