@@ -3,7 +3,7 @@
  * an empty table covers nothing.
  *
  * libdw can read these too. But it builds a tree of entries as they are used, which cannot be
- * bounded and makes a new address several times as dear, and it does not tell a function's extent.
+ * bounded and makes a new address about twice as dear, and it does not tell a function's extent.
  */
 #pragma once
 
