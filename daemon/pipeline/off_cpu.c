@@ -127,6 +127,7 @@ void off_cpu_begin(struct off_cpu *off_cpu, struct thread *thread, enum thread_s
 {
 	if (off_cpu->blocked_attribute)
 		thread->wait = (struct thread_wait){ .state = state,
+						     .began_ns = time_ns,
 						     .since_ns = time_ns,
 						     .is_watched = true,
 						     .unseen_start = state == THREAD_BLOCKED };
@@ -163,6 +164,7 @@ static void switch_out(struct thread_wait *wait, const struct record *record, ui
 		stack = wait->next_stack;
 	*wait = (struct thread_wait){
 		.state = record->sample.preempted ? THREAD_RUNNABLE : THREAD_BLOCKED,
+		.began_ns = now_ns,
 		.since_ns = now_ns,
 		.cpu = record->cpu,
 		.stack = stack,
@@ -286,7 +288,8 @@ int off_cpu_put(struct off_cpu *off_cpu, struct thread *thread, const struct rec
 		break;
 	case RECORD_SWITCH_IN:
 		send_wait(off_cpu, thread);
-		*wait = (struct thread_wait){ THREAD_RUNNING, now_ns, .is_watched = true };
+		*wait = (struct thread_wait){ THREAD_RUNNING, .since_ns = now_ns,
+					      .is_watched = true };
 		send_switch(off_cpu, record);
 		break;
 	case RECORD_BLOCKED:
@@ -397,7 +400,7 @@ static bool needs_copy(const struct thread *thread, uint64_t now_ns)
 
 	return !thread->ended && wait->state == THREAD_BLOCKED && !wait->stack &&
 	       !wait->awaits_copy && !wait->next_stack_ns &&
-	       wait->since_ns + COPY_AFTER_NS <= now_ns;
+	       wait->began_ns + COPY_AFTER_NS <= now_ns;
 }
 
 void off_cpu_copy_stacks(struct off_cpu *off_cpu)

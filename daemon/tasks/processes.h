@@ -22,7 +22,8 @@ enum thread_state {
 /* Kept by off_cpu.c. */
 struct thread_wait {
 	enum thread_state state;
-	uint64_t since_ns;
+	uint64_t began_ns;
+	uint64_t since_ns; /* what came before has been sent */
 	uint32_t cpu;
 	uint32_t stack;
 	bool is_watched;     /* while it runs: @since_ns is known */

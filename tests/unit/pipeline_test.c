@@ -1,5 +1,6 @@
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 
 #include "daemon/code/address_space.h"
 #include "tests/unit/pipeline_rig.h"
@@ -221,7 +222,39 @@ static void a_process_whose_proc_files_hang_holds_up_no_samples(void **state)
 	pipeline_destroy(pipeline);
 }
 
+struct counting_target {
+	struct target target;
+	atomic_int reads_of_waits;
+};
+
+static int open_counted(struct target *target, const struct target_request *request, uint32_t *root)
+{
+	container_of(target, struct counting_target, target)->reads_of_waits +=
+		request->what == OPENER_THREAD_SYSCALL;
+	return -ESRCH;
+}
+
+static void a_wait_that_is_sent_in_short_slices_still_has_its_stack_read(void **state)
+{
+	struct counting_target counting = {
+		.target = { .open = open_counted, .is_live = true, .look_ahead = look_nowhere },
+	};
+	const struct raw_task blocked = { .pid = 10, .tid = 11, .name = "blocked" };
+	struct pipeline *pipeline;
+
+	assert_int_equal(pipeline_create(&counting.target, 0, 0, MIB, &pipeline), 0);
+	rig_define(pipeline, 1, PROFD_ATTRIBUTE_OFF_CPU);
+	assert_int_equal(pipeline_add_task(pipeline, &blocked, false, 0), 0);
+	for (uint64_t ms = 1; ms <= 100; ms++) {
+		pipeline_advance(pipeline, ms * NS_PER_MS);
+		pipeline_flush(pipeline);
+	}
+	pipeline_destroy(pipeline);
+	assert_int_equal(counting.reads_of_waits, 1);
+}
+
 UNIT_MAIN(cmocka_unit_test(a_process_whose_proc_files_hang_holds_up_no_samples),
+	  cmocka_unit_test(a_wait_that_is_sent_in_short_slices_still_has_its_stack_read),
 	  cmocka_unit_test(newer_mappings_replace_what_they_overlap),
 	  cmocka_unit_test(every_sample_is_delivered_or_reported_lost),
 	  cmocka_unit_test(a_thread_with_two_events_is_counted_once),
