@@ -201,6 +201,9 @@ struct task_iteration {
 /* The compiler must not fold a bound check into a form that the verifier cannot follow. */
 #define opaque(variable) asm volatile("" : "+r"(variable))
 
+/* Adding this makes the verifier forget a number, so that paths which differ only in it merge. */
+volatile __u64 unknown_zero;
+
 /* The verifier allows no arithmetic on some pointers, so this makes a plain number of one. */
 static __always_inline __u64 address_of(const void *pointer)
 {

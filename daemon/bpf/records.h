@@ -20,9 +20,6 @@
 #define MAX_PAYLOAD_BYTES 8192
 #define MAX_COPY_STEPS (RANGE_COUNT * MAX_STACK_BYTES / VIEW_BYTES)
 
-/* Adding this makes the verifier forget a number, so that paths which differ only in it merge. */
-volatile __u64 unknown_zero;
-
 /* What a program wants written, besides the task's registers and stacks. */
 struct draft {
 	struct bpf_record header;

@@ -143,18 +143,10 @@ static __always_inline struct address_range native_stack(struct task_struct *tas
 struct link_search {
 	struct task_struct *task;
 	struct address_range stack;
-	struct address_range home; /* its end moves down to the lowest address seen in it */
-	__u64 unread_page;         /* the last that failed: each try costs a fault */
+	__u64 home_start;
+	__u64 lowest;      /* of the addresses seen in the thread's own stack, from @home_start */
+	__u64 unread_page; /* the last that failed: each try costs a fault */
 };
-
-static __always_inline void note_link(struct link_search *search, __u64 word)
-{
-	/* Without a branch, which the verifier would have to follow for each word. */
-	__u64 inside =
-		(__s64)((word - search->home.end) & ~(word - search->home.start) & ~word) >> 63;
-
-	search->home.end += (word - search->home.end) & inside;
-}
 
 /* Looks at the registers first, then at the two ends of the stack. */
 static __always_inline long search_link(struct link_search *search, bool remote, __u64 index)
@@ -177,7 +169,8 @@ static __always_inline long search_link(struct link_search *search, bool remote,
 		search->unread_page = from >> SMALLEST_PAGE_SHIFT;
 #pragma unroll
 	for (int i = 0; i < LINK_SEARCH_WORDS; i++)
-		note_link(search, words[i]);
+		if (words[i] - search->home_start < search->lowest)
+			search->lowest = words[i] - search->home_start;
 	return 0;
 }
 
@@ -212,17 +205,21 @@ static __always_inline struct address_range stack_left_behind(struct task_struct
 							      struct address_range home,
 							      struct address_range stack)
 {
-	struct link_search search = { task, stack, home };
-
 	/* The guess at a thread's own stack may reach down into this one. */
-	if (range_holds(&home, stack.end))
-		search.home.start = stack.end + 1;
+	__u64 start = range_holds(&home, stack.end) ? stack.end + 1 : home.start;
+	struct link_search search = { task, stack, start, home.end - start + unknown_zero,
+				      unknown_zero };
+
 	bpf_loop((LINK_SEARCH_REGISTER_BYTES + LINK_SEARCH_BYTES + LINK_SEARCH_TOP_BYTES) /
 			 (LINK_SEARCH_WORDS * 8),
 		 remote ? search_remote_link : search_local_link, &search, 0);
-	if (search.home.end == home.end)
+
+	__u64 link = search.home_start + search.lowest;
+
+	/* Without a thread pointer, the guess lies below address 0. */
+	if (link == home.end || (__s64)link < 0)
 		return (struct address_range){};
-	return live_part(search.home.end - LINK_SLACK_BYTES, home.end, MAX_STACK_BYTES);
+	return live_part(link - LINK_SLACK_BYTES, home.end, MAX_STACK_BYTES);
 }
 
 static __always_inline void plan_other_stack(struct task_struct *task, bool remote,
@@ -305,7 +302,7 @@ static long search_remote_context(__u64 index, void *search)
 static __always_inline __u64 interrupted_sp(struct task_struct *task, bool remote,
 					    struct address_range stack)
 {
-	struct context_search search = { task, stack };
+	struct context_search search = { task, stack, unknown_zero };
 
 	if (!is_signal_context(&search, remote, signal_context_depth)) {
 		bpf_loop(UCONTEXT_MAX_DEPTH / 16,
