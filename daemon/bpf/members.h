@@ -45,9 +45,9 @@ static __always_inline struct upid upid_at(struct pid *pid, __u32 level)
 /* As the broker's namespace numbers it, or 0 if it cannot be seen from there. */
 static __always_inline __u32 visible_id(struct task_struct *task)
 {
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	struct pid *pid = task->thread_pid;
 
-	if (BPF_CORE_READ(pid, level) < state.pid_level)
+	if (pid->level < state.pid_level)
 		return 0;
 
 	struct upid upid = upid_at(pid, state.pid_level);
