@@ -12,8 +12,6 @@
 #define CROWDED_HOLD_NS (NS_PER_MS / 2)
 /* In a storm of forks, look at the sideband no more often than this. */
 #define SIDEBAND_EVERY_NS NS_PER_MS
-/* Most jobs are done sooner, and each flush wakes the clients. */
-#define HELD_UP_FLUSH_NS (4 * NS_PER_MS)
 /* The relay speaks at least this often, so waiting for its next message would be too late. */
 #define WATCHED_EARLINESS_NS (32 * NS_PER_MS)
 #define FIRST_SAMPLE_HASTE_NS (25 * NS_PER_MS)
@@ -217,31 +215,16 @@ static uint32_t pause_after_ms(const struct worker *worker, uint64_t now_ns, int
 	return latency_ms;
 }
 
-/* While a round waits for a job, what it has made so far waits a moment too. */
-static void flush_round(struct worker *worker, uint64_t now_ns, bool will_go_on)
+static void flush_if_due(struct worker *worker, uint64_t now_ns, enum round_outcome outcome)
 {
-	if (!worker->flush_due_ns)
-		worker->flush_due_ns = now_ns + HELD_UP_FLUSH_NS;
-	if (will_go_on && now_ns < worker->flush_due_ns) {
-		worker->next_round_ns = MIN(worker->next_round_ns, worker->flush_due_ns);
-		return;
-	}
-	/* The rest of a long wait needs no timer of its own. */
-	if (!will_go_on)
-		worker->flush_due_ns = 0;
-	worker->flushed_ns = now_ns;
-	clients_flush(&worker->clients);
-}
+	uint64_t due_ns = flush_schedule_note_round(
+		&worker->flushes, now_ns, clients_latency_ms(&worker->clients) * NS_PER_MS,
+		outcome);
 
-/* A ring that is filling needs a round, but the clients need not wake before their time. */
-static bool put_off_flush(struct worker *worker, uint64_t now_ns)
-{
-	uint64_t latency_ns = clients_latency_ms(&worker->clients) * NS_PER_MS;
-
-	if (worker->flush_due_ns || now_ns > worker->flushed_ns + latency_ns * 2 / 3)
-		return false;
-	worker->next_round_ns = MIN(worker->next_round_ns, worker->flushed_ns + latency_ns);
-	return true;
+	if (due_ns > now_ns)
+		worker->next_round_ns = MIN(worker->next_round_ns, due_ns);
+	else
+		clients_flush(&worker->clients);
 }
 
 static int run_round(struct worker *worker, uint64_t now_ns)
@@ -277,8 +260,10 @@ static int run_round(struct worker *worker, uint64_t now_ns)
 			merge_spill(merge);
 	}
 	error = error ?: orders_complete(worker);
-	if (!is_only_for_ring || !put_off_flush(worker, now_ns))
-		flush_round(worker, now_ns, waits_for_job);
+	flush_if_due(worker, now_ns,
+		     waits_for_job      ? ROUND_AWAITS_JOB
+		     : is_only_for_ring ? ROUND_MADE_ROOM
+					: ROUND_COMPLETE);
 	return error ?: worker->scan_error;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "daemon/worker/clients.h"
+#include "daemon/worker/flush_schedule.h"
 #include "daemon/worker/opener_client.h"
 #include "daemon/worker/ring_feed.h"
 
@@ -55,12 +56,11 @@ struct worker {
 	uint64_t next_round_ns;
 	uint64_t informed_ns; /* up to when the last round had heard of all mappings */
 	uint64_t last_sideband_ns;
-	bool owes_walkers;     /* WORKER_FIND_WALKERS has yet to be answered in full */
-	bool owes_probes;      /* likewise, WORKER_FIND_PROBES */
-	uint64_t flush_due_ns; /* of a round that has waited for a job; otherwise 0 */
-	uint64_t flushed_ns;   /* by the last round that did */
-	bool ring_is_filling;  /* and has asked for the next round */
-	bool held_up;          /* the last round ended early */
+	bool owes_walkers; /* WORKER_FIND_WALKERS has yet to be answered in full */
+	bool owes_probes;  /* likewise, WORKER_FIND_PROBES */
+	struct flush_schedule flushes;
+	bool ring_is_filling; /* and has asked for the next round */
+	bool held_up;         /* the last round ended early */
 	bool stopped;
 	bool only_replays; /* the capture has ended, and the recorder is sealed */
 	bool has_releaser;

@@ -1,3 +1,4 @@
+#include "daemon/worker/flush_schedule.h"
 #include "daemon/worker/merge.h"
 #include "daemon/worker/replay.h"
 #include "tests/unit/pipeline_rig.h"
@@ -196,7 +197,40 @@ static void a_window_stays_where_it_was_asked_for_while_it_waits(void **state)
 	pipeline_destroy(pipeline);
 }
 
+static uint64_t flush_due_ms(struct flush_schedule *schedule, uint64_t now_ms,
+			     enum round_outcome outcome)
+{
+	return flush_schedule_note_round(schedule, now_ms * NS_PER_MS, 300 * NS_PER_MS, outcome) /
+	       NS_PER_MS;
+}
+
+static void filling_rings_wake_no_client_before_its_time(void **state)
+{
+	struct flush_schedule schedule = { 0 };
+
+	assert_int_equal(flush_due_ms(&schedule, 1000, ROUND_COMPLETE), 1000);
+	assert_int_equal(flush_due_ms(&schedule, 1010, ROUND_MADE_ROOM), 1300);
+	assert_int_equal(flush_due_ms(&schedule, 1190, ROUND_MADE_ROOM), 1300);
+	assert_int_equal(flush_due_ms(&schedule, 1280, ROUND_MADE_ROOM), 1280);
+	assert_int_equal(flush_due_ms(&schedule, 1290, ROUND_MADE_ROOM), 1580);
+	assert_int_equal(flush_due_ms(&schedule, 1295, ROUND_COMPLETE), 1295);
+}
+
+static void a_slow_job_holds_back_finished_events_only_for_a_moment(void **state)
+{
+	struct flush_schedule schedule = { 0 };
+
+	assert_int_equal(flush_due_ms(&schedule, 1000, ROUND_AWAITS_JOB), 1004);
+	assert_int_equal(flush_due_ms(&schedule, 1003, ROUND_AWAITS_JOB), 1004);
+	assert_true(flush_due_ms(&schedule, 1050, ROUND_AWAITS_JOB) <= 1050);
+	assert_true(flush_due_ms(&schedule, 1051, ROUND_AWAITS_JOB) <= 1051);
+	assert_int_equal(flush_due_ms(&schedule, 1052, ROUND_MADE_ROOM), 1052);
+	assert_int_equal(flush_due_ms(&schedule, 1100, ROUND_AWAITS_JOB), 1104);
+}
+
 UNIT_MAIN(cmocka_unit_test(every_loss_of_mappings_follows_a_marked_record),
+	  cmocka_unit_test(filling_rings_wake_no_client_before_its_time),
+	  cmocka_unit_test(a_slow_job_holds_back_finished_events_only_for_a_moment),
 	  cmocka_unit_test(rings_merge_in_order_and_intact),
 	  cmocka_unit_test(the_recorder_keeps_exactly_its_window),
 	  cmocka_unit_test(a_window_stays_where_it_was_asked_for_while_it_waits))
