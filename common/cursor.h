@@ -138,3 +138,13 @@ static inline uint64_t cursor_number(struct cursor *cursor, size_t size)
 		value = value << 8 | bytes[--size];
 	return value;
 }
+
+/* The length that opens each part of DWARF's data. It also tells the size of that part's offsets.
+ */
+static inline uint64_t cursor_initial_length(struct cursor *cursor, uint8_t *ret_offset_size)
+{
+	uint32_t length = cursor_u32(cursor);
+
+	*ret_offset_size = length == UINT32_MAX ? 8 : 4;
+	return length == UINT32_MAX ? cursor_u64(cursor) : length;
+}

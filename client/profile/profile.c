@@ -2,11 +2,10 @@
 
 #include <inttypes.h>
 #include <malloc.h>
-#include <sys/mman.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "client/profile/intake.h"
+#include "common/prefault.h"
 #include "proto/events.h"
 
 #define EVENTS_BETWEEN_CHECKS 256
@@ -245,20 +244,15 @@ static int link_slices(struct profile *profile, struct profile_sample *slice)
 	return 0;
 }
 
-/* Page faults are a quarter of the time that a large recording takes, and one call saves many. */
+/* Page faults are a quarter of the time that a large recording takes. */
 static void keep_sample(struct profile *profile)
 {
 	size_t count = ++profile->samples.count;
 
 	if (count % SAMPLES_PER_PREFAULT == 0 &&
-	    profile->samples.capacity >= count + SAMPLES_PER_PREFAULT) {
-		char *next = (char *)(profile->samples.items + count);
-		size_t into_page = (uintptr_t)next % (size_t)getpagesize();
-
-		madvise(next - into_page,
-			into_page + SAMPLES_PER_PREFAULT * sizeof(*profile->samples.items),
-			MADV_POPULATE_WRITE);
-	}
+	    profile->samples.capacity >= count + SAMPLES_PER_PREFAULT)
+		prefault(profile->samples.items + count,
+			 SAMPLES_PER_PREFAULT * sizeof(*profile->samples.items));
 }
 
 static int add_sample(struct profile *profile, const struct profd_event *event,

@@ -140,11 +140,3 @@ struct value form_read(struct cursor *cursor, uint64_t form, struct format forma
 	}
 	return value;
 }
-
-uint64_t cursor_initial_length(struct cursor *cursor, struct format *format)
-{
-	uint32_t length = cursor_u32(cursor);
-
-	format->offset_size = length == UINT32_MAX ? 8 : 4;
-	return length == UINT32_MAX ? cursor_u64(cursor) : length;
-}

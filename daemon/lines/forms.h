@@ -38,6 +38,3 @@ struct value form_read(struct cursor *cursor, uint64_t form, struct format forma
 
 /* -1 if it varies. */
 int form_size(uint64_t form, struct format format);
-
-/* The length that opens a unit or a line program. It also sets the size of offsets. */
-uint64_t cursor_initial_length(struct cursor *cursor, struct format *format);

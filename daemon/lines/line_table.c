@@ -123,7 +123,7 @@ static bool read_table(struct line_table *table, struct unit *unit)
 	struct section *section = &unit->file->sections[DEBUG_LINE];
 	struct format *format = &table->program.format;
 	struct cursor start = section_read_up_to(section, unit->line_program, 12);
-	uint64_t length = cursor_initial_length(&start, format);
+	uint64_t length = cursor_initial_length(&start, &format->offset_size);
 
 	if (start.failed)
 		return false;

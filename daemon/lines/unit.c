@@ -81,7 +81,7 @@ static bool read_header(struct debug_file *file, uint64_t offset, struct unit *u
 		return false;
 	*unit = (struct unit){ .offset = offset, .file = file };
 
-	uint64_t length = cursor_initial_length(&header, &unit->format);
+	uint64_t length = cursor_initial_length(&header, &unit->format.offset_size);
 	uint64_t start = (uint64_t)(header.at - info->bytes);
 	uint16_t version = cursor_u16(&header);
 

@@ -16,7 +16,7 @@ static int read_table_part(struct unit_map *map, struct cursor *table, uint64_t 
 {
 	const uint8_t *start = table->at;
 	struct format format = { 0 };
-	struct cursor part = cursor_slice(table, cursor_initial_length(table, &format));
+	struct cursor part = cursor_slice(table, cursor_initial_length(table, &format.offset_size));
 
 	if (table->failed)
 		return -EBADMSG;

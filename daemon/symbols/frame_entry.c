@@ -48,9 +48,9 @@ uint64_t frame_address_read(const struct frame_section *section, struct cursor *
 static struct cursor take_entry(const struct frame_section *section, struct cursor *rest,
 				bool *ret_is_common, uint64_t *ret_common)
 {
-	uint32_t length = cursor_u32(rest);
-	bool is_wide = length == UINT32_MAX;
-	uint64_t size = is_wide ? cursor_u64(rest) : length;
+	uint8_t id_size;
+	uint64_t size = cursor_initial_length(rest, &id_size);
+	bool is_wide = id_size == 8;
 	uint64_t offset = (uint64_t)(rest->at - section->bytes.at);
 	struct cursor body = cursor_slice(rest, size);
 	uint64_t id = is_wide ? cursor_u64(&body) : cursor_u32(&body);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/macros.h"
+#include "common/prefault.h"
 #include "daemon/symbols/inflater.h"
 
 #define PIECE_BYTES (4 * KIB) /* a divisor of every page size */
@@ -58,14 +59,6 @@ static bool open_compressed(struct section *section, const GElf_Shdr *header)
 	/* None of it can be given back, so whoever bounds memory must allow for it all. */
 	section->memory_bytes = size;
 	return reserve(section, size);
-}
-
-/* One call is cheaper than a fault for each page. */
-static void prefault(uint8_t *start, size_t size)
-{
-	size_t into_page = (uintptr_t)start % (size_t)getpagesize();
-
-	madvise(start - into_page, into_page + size, MADV_POPULATE_WRITE);
 }
 
 static bool inflate_up_to(struct section *section, uint64_t end)
