@@ -50,8 +50,11 @@ void off_cpu_note_attribute(struct off_cpu *off_cpu, const struct profd_attribut
 
 void off_cpu_restart_waits(struct off_cpu *off_cpu)
 {
-	map_for_each(entry, &off_cpu->processes->by_tid)
-		((struct thread *)entry->pointer)->wait.since_ns = 0;
+	map_for_each(entry, &off_cpu->processes->by_tid) {
+		struct thread *thread = entry->pointer;
+
+		thread->wait.began_ns = thread->wait.since_ns = 0;
+	}
 }
 
 void off_cpu_carry_stacks(struct off_cpu *off_cpu, const struct catalog *old)

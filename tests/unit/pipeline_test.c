@@ -234,7 +234,8 @@ static int open_counted(struct target *target, const struct target_request *requ
 	return -ESRCH;
 }
 
-static void a_wait_that_is_sent_in_short_slices_still_has_its_stack_read(void **state)
+/* The thread is listed at @listed_ns, and then the capture starts and runs for 30 ms. */
+static int count_reads_of_a_wait(uint64_t listed_ns)
 {
 	struct counting_target counting = {
 		.target = { .open = open_counted, .is_live = true, .look_ahead = look_nowhere },
@@ -244,17 +245,29 @@ static void a_wait_that_is_sent_in_short_slices_still_has_its_stack_read(void **
 
 	assert_int_equal(pipeline_create(&counting.target, 0, 0, MIB, &pipeline), 0);
 	rig_define(pipeline, 1, PROFD_ATTRIBUTE_OFF_CPU);
-	assert_int_equal(pipeline_add_task(pipeline, &blocked, false, 0), 0);
-	for (uint64_t ms = 1; ms <= 100; ms++) {
-		pipeline_advance(pipeline, ms * NS_PER_MS);
+	assert_int_equal(pipeline_add_task(pipeline, &blocked, false, listed_ns), 0);
+	pipeline_move_start(pipeline, listed_ns);
+	for (uint64_t ms = 1; ms <= 30; ms++) {
+		pipeline_advance(pipeline, listed_ns + ms * NS_PER_MS);
 		pipeline_flush(pipeline);
 	}
 	pipeline_destroy(pipeline);
-	assert_int_equal(counting.reads_of_waits, 1);
+	return counting.reads_of_waits;
+}
+
+static void a_wait_that_is_sent_in_short_slices_still_has_its_stack_read(void **state)
+{
+	assert_int_equal(count_reads_of_a_wait(0), 1);
+}
+
+static void a_slow_attach_does_not_delay_the_stack_of_a_wait(void **state)
+{
+	assert_int_equal(count_reads_of_a_wait(500 * NS_PER_MS), 1);
 }
 
 UNIT_MAIN(cmocka_unit_test(a_process_whose_proc_files_hang_holds_up_no_samples),
 	  cmocka_unit_test(a_wait_that_is_sent_in_short_slices_still_has_its_stack_read),
+	  cmocka_unit_test(a_slow_attach_does_not_delay_the_stack_of_a_wait),
 	  cmocka_unit_test(newer_mappings_replace_what_they_overlap),
 	  cmocka_unit_test(every_sample_is_delivered_or_reported_lost),
 	  cmocka_unit_test(a_thread_with_two_events_is_counted_once),
