@@ -1,7 +1,7 @@
 #include "daemon/capture/access.h"
 
+#include "daemon/capture/event_source.h"
 #include "daemon/capture/sender.h"
-#include "daemon/capture/sources/source.h"
 #include "daemon/host/refusal.h"
 
 #ifdef __x86_64__
@@ -85,13 +85,14 @@ int access_check(const struct plan *plan, const struct capture_spec *spec, const
 	struct bpf_need need = find_need(plan, spec, host);
 
 	/* Placing one holds up every fork on the machine for a moment. */
-	if (plan->probe_count && (!spec->rights.kernel || !host->privileged))
-		return failure_set(
-			failure, PROFD_ERROR_NOT_PERMITTED,
-			"you may not place probes in a program; " REMEDY_KERNEL_RIGHT "%s",
-			plan->probes[0].source == &heap_probes_source
-				? "; or start it with 'profctl run --memory', which needs none"
-				: "");
+	if (plan->probe_count && (!spec->rights.kernel || !host->privileged)) {
+		const char *way_around = plan->probes[0].source->without_probes;
+
+		return failure_set(failure, PROFD_ERROR_NOT_PERMITTED,
+				   "you may not place probes in a program; " REMEDY_KERNEL_RIGHT
+				   "%s%s",
+				   way_around ? "; or " : "", way_around ?: "");
+	}
 	plan_for_each(measure, plan)
 		if (check_measure(measure, spec, host, failure))
 			return -ECANCELED;

@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 #include <sys/pidfd.h>
 
+#include "daemon/capture/event_source.h"
 #include "daemon/capture/grants.h"
 #include "daemon/capture/skeleton.h"
-#include "daemon/capture/sources/source.h"
 #include "daemon/capture/walkers.h"
 #include "daemon/host/kernel_types.h"
 

@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "daemon/capture/access.h"
 #include "daemon/capture/grants.h"
+#include "daemon/capture/planning.h"
 #include "daemon/capture/privilege_watch.h"
 #include "daemon/capture/ring_sizes.h"
 #include "daemon/capture/sender.h"
@@ -366,7 +367,7 @@ static int make_plan(struct capture *capture, struct failure *failure)
 	int error = host_inspect(&capture->host);
 
 	if (!error)
-		error = plan_init(&capture->plan, &capture->spec, &capture->host, failure);
+		error = plan_request(&capture->plan, &capture->spec, &capture->host, failure);
 	return error ?: create_perf_events(capture);
 }
 

@@ -1,4 +1,5 @@
 /* Answers the "check" request: what works here for the caller, and how to mend the rest. */
+#include "daemon/capture/capture.h"
 #include "daemon/capture/sources/source.h"
 #include "daemon/host/refusal.h"
 #include "daemon/host/tracefs.h"

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "common/buffer.h"
-#include "daemon/capture/capture.h"
-#include "daemon/capture/sources/table.h"
+#include "daemon/capture/spec.h"
 #include "daemon/host/core_pmus.h"
 #include "daemon/host/event_spec.h"
 
+#define MAX_SOURCES 16
 /* The named events, and at most one more from each source. */
-#define MAX_MEASURES (MAX_EVENTS + SOURCE_COUNT)
+#define MAX_MEASURES (MAX_EVENTS + MAX_SOURCES)
 
 /* One thing that the request asks for. */
 struct measure {
@@ -50,9 +50,6 @@ struct planner {
 	struct failure tracefs_failure;
 };
 
-/* @plan needs plan_deinit() even after a failure. */
-int plan_init(struct plan *plan, const struct capture_spec *spec, const struct host *host,
-	      struct failure *failure);
 void plan_deinit(struct plan *plan);
 
 /* The first measure of @source, or NULL. */

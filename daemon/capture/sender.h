@@ -1,7 +1,7 @@
 /* Capture's messages to the worker. */
 #pragma once
 
-#include "daemon/capture/capture.h"
+#include "daemon/capture/spec.h"
 
 /* Sends @payload as the @member of a message. */
 #define SEND_MESSAGE(sender, type, member, payload) \

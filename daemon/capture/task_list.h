@@ -3,7 +3,7 @@
 
 #include "common/map.h"
 #include "common/vector.h"
-#include "daemon/capture/capture.h"
+#include "daemon/capture/spec.h"
 
 struct listed_process {
 	pid_t pid;

@@ -1,9 +1,9 @@
 #include "daemon/capture/perf/perf_events.h"
 
+#include "daemon/capture/event_source.h"
 #include "daemon/capture/grants.h"
 #include "daemon/capture/ring_sizes.h"
 #include "daemon/capture/sender.h"
-#include "daemon/capture/sources/source.h"
 
 /* A thread's events are read one after another, so their times differ by a little. */
 #define READING_SKEW_DIVISOR 200
@@ -182,7 +182,7 @@ static int add_samplers(struct perf_events *perf, const struct measure *measure,
 	size_t count = source->describe ? source->describe(&perf->setup, measure, specs) : 0;
 	int error = 0;
 
-	if (source == &clock_source && perf->setup.bpf)
+	if (source->is_clock && perf->setup.bpf)
 		return clocks_create(&perf->setup, measure, &perf->context, &perf->watch, failure,
 				     &perf->clocks);
 	for (size_t i = 0; !error && i < count; i++) {

@@ -3,8 +3,8 @@
 #include <time.h>
 
 #include "daemon/capture/access.h"
+#include "daemon/capture/event_source.h"
 #include "daemon/capture/ring_sizes.h"
-#include "daemon/capture/sources/source.h"
 #include "daemon/wire/kernel_entry.h"
 
 #ifdef __x86_64__

@@ -51,6 +51,7 @@ static void select_programs(struct programs *skeleton, const struct measure *mea
 const struct event_source clock_source = {
 	.activity = "sampling the clock",
 	.allows = ALLOW_WITHOUT_KERNEL_RIGHT | ALLOW_WITHOUT_BPF | ALLOW_LENT_WITHOUT_BPF,
+	.is_clock = true,
 	.attribute = {
 		.name = "cpu-clock",
 		.kind = PROFD_ATTRIBUTE_CLOCK,

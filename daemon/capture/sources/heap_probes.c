@@ -77,6 +77,7 @@ static const struct bpf_program *probe_program(const struct programs *skeleton)
 
 const struct event_source heap_probes_source = {
 	.activity = "following the memory of a running program",
+	.without_probes = "start it with 'profctl run --memory', which needs none",
 	.attribute = { ALLOCATED_ATTRIBUTE },
 	.companion = { RETAINED_ATTRIBUTE },
 	.plan = plan,
