@@ -2,8 +2,8 @@
  * All the BPF programs. They are compiled as one unit because they share their maps, and a session
  * loads only those that it needs. They use only what Linux 6.1 has.
  */
-#include "daemon/bpf/kernel_names.h"
-#include "daemon/bpf/membership.h"
+#include "daemon/bpf/core/kernel_names.h"
+#include "daemon/bpf/core/membership.h"
 #include "daemon/bpf/runtimes/php.h"
 #include "daemon/bpf/runtimes/python.h"
 #include "daemon/bpf/runtimes/ruby.h"

@@ -5,12 +5,12 @@
 #include <pthread.h>
 
 #include "common/clock.h"
-#include "daemon/capture/access.h"
-#include "daemon/capture/grants.h"
+#include "daemon/capture/perf/privilege_watch.h"
+#include "daemon/capture/plan/access.h"
+#include "daemon/capture/plan/grants.h"
+#include "daemon/capture/plan/ring_sizes.h"
+#include "daemon/capture/plan/sender.h"
 #include "daemon/capture/planning.h"
-#include "daemon/capture/privilege_watch.h"
-#include "daemon/capture/ring_sizes.h"
-#include "daemon/capture/sender.h"
 #include "daemon/capture/sources/source.h"
 #include "daemon/capture/uprobes/uprobes.h"
 #include "daemon/host/refusal.h"

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "daemon/capture/spec.h"
+#include "daemon/capture/plan/spec.h"
 
 /* What to charge to the user. */
 struct capture_usage {

@@ -1,5 +1,5 @@
 /* Who gets which kind of event, and by which way of capture, on made-up hosts. */
-#include "daemon/capture/access.h"
+#include "daemon/capture/plan/access.h"
 
 #include "daemon/capture/sources/source.h"
 #include "daemon/host/tracefs.h"

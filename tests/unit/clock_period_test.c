@@ -1,5 +1,5 @@
 /* Plays the clock against programs with cycles of their own. */
-#include "daemon/capture/clock_period.h"
+#include "daemon/capture/perf/clock_period.h"
 
 #include <math.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* Asking the running kernel gives the names that reading all of kallsyms does. */
 #include <fcntl.h>
 
-#include "daemon/capture/bpf_programs.h"
+#include "daemon/capture/programs/bpf_programs.h"
 #include "daemon/symbols/kernel_symbols.h"
 #include "tests/unit/unit.h"
 

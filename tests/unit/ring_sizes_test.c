@@ -1,4 +1,4 @@
-#include "daemon/capture/ring_sizes.h"
+#include "daemon/capture/plan/ring_sizes.h"
 
 #include <unistd.h>
 

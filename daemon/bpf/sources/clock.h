@@ -1,8 +1,8 @@
 /* The clock. Only the ticks that find a member become samples. */
 #pragma once
 
-#include "daemon/bpf/overflow.h"
-#include "daemon/bpf/ticks.h"
+#include "daemon/bpf/core/overflow.h"
+#include "daemon/bpf/core/ticks.h"
 
 /* A longer time without a clock cannot be put down to the code that runs just after it. */
 #define MAX_UNCLOCKED_NS 20000000

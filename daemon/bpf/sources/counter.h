@@ -1,7 +1,7 @@
 /* Hardware and software counters. */
 #pragma once
 
-#include "daemon/bpf/overflow.h"
+#include "daemon/bpf/core/overflow.h"
 
 const volatile __u16 counter_attributes[SESSION_MAX_COUNTERS] = {};
 

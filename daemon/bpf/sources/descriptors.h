@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/bpf/calls.h"
+#include "daemon/bpf/core/calls.h"
 #include "daemon/wire/descriptors.h"
 
 #define MAX_NAME_BYTES 256

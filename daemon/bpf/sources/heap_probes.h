@@ -1,7 +1,7 @@
 /* Allocations and frees in a process that has no sampler, from probes on its allocators. */
 #pragma once
 
-#include "daemon/bpf/probes.h"
+#include "daemon/bpf/core/probes.h"
 #include "daemon/bpf/sources/memory.h"
 #include "daemon/wire/heap_probes.h"
 

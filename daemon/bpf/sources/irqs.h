@@ -1,7 +1,7 @@
 /* The duration of each hard and soft interrupt. */
 #pragma once
 
-#include "daemon/bpf/calls.h"
+#include "daemon/bpf/core/calls.h"
 
 const volatile __u16 hardirq_attribute = 0;
 const volatile __u16 softirq_attribute = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/heap_report.h"
-#include "daemon/bpf/overflow.h"
+#include "daemon/bpf/core/overflow.h"
 
 const volatile __u16 memory_attribute = 0;
 

@@ -1,9 +1,9 @@
 /* Time off the CPU: when each member leaves one, is woken, and gets one again. */
 #pragma once
 
-#include "daemon/bpf/blocked.h"
+#include "daemon/bpf/core/blocked.h"
+#include "daemon/bpf/core/ticks.h"
 #include "daemon/bpf/sources/wakers.h"
-#include "daemon/bpf/ticks.h"
 
 const volatile __u16 off_cpu_attribute = 0;
 

@@ -1,8 +1,8 @@
 /* The calls of probed functions, and USDT markers. */
 #pragma once
 
-#include "daemon/bpf/calls.h"
-#include "daemon/bpf/probes.h"
+#include "daemon/bpf/core/calls.h"
+#include "daemon/bpf/core/probes.h"
 
 const volatile __u16 call_attribute = 0;
 const volatile __u16 marker_attribute = 0;

@@ -1,7 +1,7 @@
 /* The duration of each system call. */
 #pragma once
 
-#include "daemon/bpf/blocked.h"
+#include "daemon/bpf/core/blocked.h"
 #include "daemon/bpf/sources/descriptors.h"
 
 const volatile __u16 syscall_attribute = 0;

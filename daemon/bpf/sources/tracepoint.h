@@ -1,7 +1,7 @@
 /* The kernel's tracepoints. One program serves them all, and its cookie says which was hit. */
 #pragma once
 
-#include "daemon/bpf/ticks.h"
+#include "daemon/bpf/core/ticks.h"
 
 const volatile struct tracepoint_layout tracepoints[SESSION_MAX_TRACEPOINTS] = {};
 /* Every CPU writes these, so they share no cache line with what every sample reads. */

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "daemon/bpf/records.h"
+#include "daemon/bpf/core/records.h"
 
 /* Of the kernel's soft interrupts. */
 #define TIMER_SOFTIRQ 1

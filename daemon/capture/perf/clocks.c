@@ -6,10 +6,10 @@
 
 #include "common/clock.h"
 #include "common/proc_tasks.h"
-#include "daemon/capture/bpf_programs.h"
-#include "daemon/capture/clock_period.h"
-#include "daemon/capture/sender.h"
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/perf/clock_period.h"
+#include "daemon/capture/plan/sender.h"
+#include "daemon/capture/programs/bpf_programs.h"
+#include "daemon/capture/programs/skeleton.h"
 
 #define MIN_REVIEW_NS (25 * NS_PER_MS)
 #define MAX_REVIEW_NS (250 * NS_PER_MS)

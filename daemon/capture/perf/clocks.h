@@ -5,7 +5,7 @@
  * A thread's own clock interrupts nobody else. But it costs that thread two changes of a hardware
  * timer each time it sleeps, a new thread has none, and each leaves its last period unsampled.
  * A CPU's clock has none of those faults, but interrupts whatever runs there. So it runs only while
- * members use that CPU: daemon/bpf/ticks.h asks for it as one arrives.
+ * members use that CPU: daemon/bpf/core/ticks.h asks for it as one arrives.
  *
  * The period of each timer changes now and then, and a sample weighs the period that it had.
  */

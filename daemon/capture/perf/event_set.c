@@ -5,8 +5,8 @@
 #include <sys/ioctl.h>
 
 #include "common/clock.h"
-#include "daemon/capture/access.h"
-#include "daemon/capture/sender.h"
+#include "daemon/capture/plan/access.h"
+#include "daemon/capture/plan/sender.h"
 #include "daemon/host/refusal.h"
 
 /* A target that never stops making threads must not keep us from starting. */

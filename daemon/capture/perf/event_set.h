@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/capture/perf/rings.h"
-#include "daemon/capture/plan.h"
-#include "daemon/capture/task_list.h"
+#include "daemon/capture/plan/plan.h"
+#include "daemon/capture/plan/task_list.h"
 
 /* What the event sets of one session share. */
 struct perf_context {

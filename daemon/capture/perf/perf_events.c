@@ -1,9 +1,9 @@
 #include "daemon/capture/perf/perf_events.h"
 
-#include "daemon/capture/event_source.h"
-#include "daemon/capture/grants.h"
-#include "daemon/capture/ring_sizes.h"
-#include "daemon/capture/sender.h"
+#include "daemon/capture/plan/event_source.h"
+#include "daemon/capture/plan/grants.h"
+#include "daemon/capture/plan/ring_sizes.h"
+#include "daemon/capture/plan/sender.h"
 
 /* A thread's events are read one after another, so their times differ by a little. */
 #define READING_SKEW_DIVISOR 200

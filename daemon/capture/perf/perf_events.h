@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "daemon/capture/bpf_programs.h"
 #include "daemon/capture/perf/clocks.h"
 #include "daemon/capture/perf/relay.h"
+#include "daemon/capture/programs/bpf_programs.h"
 
 struct perf_events;
 

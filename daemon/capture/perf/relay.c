@@ -4,9 +4,9 @@
 
 #include "common/clock.h"
 #include "common/proc_tasks.h"
-#include "daemon/capture/access.h"
 #include "daemon/capture/perf/heirs.h"
-#include "daemon/capture/sender.h"
+#include "daemon/capture/plan/access.h"
+#include "daemon/capture/plan/sender.h"
 
 /* The rings wake nobody until they fill, since each wake-up would interrupt a stranger. */
 #define MIN_INTERVAL_NS NS_PER_MS

@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "common/cleanup.h"
-#include "daemon/capture/sender.h"
+#include "daemon/capture/plan/sender.h"
 #include "daemon/host/refusal.h"
 
 struct perf_event_attr ring_event_attr(const struct host *host)

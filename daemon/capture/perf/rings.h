@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/vector.h"
-#include "daemon/capture/spec.h"
+#include "daemon/capture/plan/spec.h"
 #include "daemon/host/host.h"
 
 struct ring {

@@ -2,9 +2,9 @@
 
 #include <time.h>
 
-#include "daemon/capture/access.h"
-#include "daemon/capture/event_source.h"
-#include "daemon/capture/ring_sizes.h"
+#include "daemon/capture/plan/access.h"
+#include "daemon/capture/plan/event_source.h"
+#include "daemon/capture/plan/ring_sizes.h"
 #include "daemon/wire/kernel_entry.h"
 
 #ifdef __x86_64__

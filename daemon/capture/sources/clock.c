@@ -1,7 +1,7 @@
 /* The clock: where the targets spend their time on a CPU. */
 #include "common/clock.h"
-#include "daemon/capture/clock_period.h"
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/perf/clock_period.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/source.h"
 
 static int plan_clock(struct planner *planner, struct measure *measure)

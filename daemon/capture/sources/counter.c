@@ -1,5 +1,5 @@
 /* Hardware and software counters, by perf's generic names, the CPU's own names or raw codes. */
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/source.h"
 
 #define DEFAULT_COUNTER_HZ 999

@@ -3,7 +3,7 @@
  * given only registers, and none of its fields. So they are plain perf events even in a session
  * with BPF.
  */
-#include "daemon/capture/access.h"
+#include "daemon/capture/plan/access.h"
 #include "daemon/capture/sources/source.h"
 
 static int resolve(struct planner *planner, const struct event_spec *event, struct measure *measure)

@@ -1,7 +1,7 @@
 /* Allocations and frees in processes that are already running, from probes on their allocators. */
 #include "daemon/wire/heap_probes.h"
 
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/memory.h"
 #include "daemon/capture/uprobes/uprobes.h"
 

@@ -1,5 +1,5 @@
 /* The duration of each hard and soft interrupt that lands on a target. */
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/source.h"
 
 #ifdef __x86_64__

@@ -2,7 +2,7 @@
 #include <linux/hw_breakpoint.h>
 
 #include "common/heap_report.h"
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/memory.h"
 
 #ifdef __aarch64__

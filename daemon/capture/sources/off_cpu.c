@@ -1,5 +1,5 @@
 /* Where threads wait: blocked, or runnable but without a CPU. */
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/source.h"
 
 static int plan(struct planner *planner, struct measure *measure)

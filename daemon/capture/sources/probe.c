@@ -1,5 +1,5 @@
 /* The calls of probed functions, and USDT markers. */
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/source.h"
 #include "daemon/capture/uprobes/uprobes.h"
 

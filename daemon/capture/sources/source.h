@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "daemon/capture/bpf_programs.h"
-#include "daemon/capture/event_source.h"
 #include "daemon/capture/perf/setup.h"
+#include "daemon/capture/plan/event_source.h"
+#include "daemon/capture/programs/bpf_programs.h"
 #include "daemon/capture/sources/table.h"
 
 _Static_assert(SOURCE_COUNT <= MAX_SOURCES, "a plan has room for each");

@@ -1,5 +1,5 @@
 /* The duration, the result and the file of each system call. */
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/descriptor_uses.h"
 #include "daemon/capture/sources/source.h"
 

@@ -1,7 +1,7 @@
 /* The kernel's tracepoints, named "system:event", with their fields. */
 #include <bpf/bpf.h>
 
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/sources/source.h"
 #include "daemon/host/refusal.h"
 #include "daemon/host/tracefs.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/capture/spec.h"
+#include "daemon/capture/plan/spec.h"
 #include "daemon/wire/probes.h"
 
 /* Only while @pid is set is it running. */

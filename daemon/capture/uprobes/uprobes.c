@@ -8,9 +8,9 @@
 #include <sys/timerfd.h>
 
 #include "common/proc_tasks.h"
-#include "daemon/capture/event_source.h"
-#include "daemon/capture/sender.h"
-#include "daemon/capture/skeleton.h"
+#include "daemon/capture/plan/event_source.h"
+#include "daemon/capture/plan/sender.h"
+#include "daemon/capture/programs/skeleton.h"
 #include "daemon/capture/uprobes/attachment.h"
 #include "daemon/capture/uprobes/budget.h"
 #include "daemon/capture/uprobes/closer.h"

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "daemon/capture/bpf_programs.h"
+#include "daemon/capture/programs/bpf_programs.h"
 
 struct uprobes;
 
