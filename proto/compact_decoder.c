@@ -126,7 +126,7 @@ static uint32_t read_expected_id(struct compact_history *history, struct cursor 
 }
 
 static uint64_t read_number(struct compact_history *history, struct cursor *in,
-			    const struct member *member)
+			    const struct event_member *member)
 {
 	switch (member->kind) {
 	case MEMBER_NEW_ID:
@@ -158,7 +158,7 @@ static bool read_members(struct profd_decoder *decoder, struct cursor *in)
 	const struct event_layout *layout = event_layout(event->type);
 
 	for (size_t i = 0; i < layout->member_count; i++) {
-		const struct member *member = &layout->members[i];
+		const struct event_member *member = &layout->members[i];
 
 		if (i + layout->added_count >= layout->member_count && !cursor_left(in))
 			return false;

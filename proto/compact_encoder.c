@@ -61,7 +61,7 @@ static uint64_t expected_id_code(struct compact_encoder *encoder, enum id_kind k
 	return id == expected ? 0 : id_code(encoder, kind, id) + 1;
 }
 
-static void put_member(struct compact_encoder *encoder, const struct member *member,
+static void put_member(struct compact_encoder *encoder, const struct event_member *member,
 		       const struct profd_event *event)
 {
 	struct buffer *out = encoder->base.out;

@@ -41,7 +41,7 @@ static const struct enum_names end_reason_names =
 	{ #name, MEMBER_##kind, offsetof(struct profd_event, part.name), __VA_ARGS__ }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static const struct member features_members[] = {
+static const struct event_member features_members[] = {
 	MEMBER(TEXT, features, version),
 	MEMBER(TEXT, features, host),
 	MEMBER(TEXT, features, kernel),
@@ -53,7 +53,7 @@ static const struct member features_members[] = {
 	MEMBER(CLOCK, features, start_realtime_ns),
 };
 
-static const struct member attributes_members[] = {
+static const struct event_member attributes_members[] = {
 	MEMBER(U32, attributes, id),
 	MEMBER(ENUM, attributes, kind, .values = &attribute_kind_names),
 	MEMBER(TEXT, attributes, name),
@@ -67,11 +67,11 @@ static const struct member attributes_members[] = {
 	MEMBER(FLAGS, attributes, flags, .values = &attribute_flag_names),
 };
 
-static const struct member string_members[] = {
+static const struct event_member string_members[] = {
 	MEMBER(NEW_ID, string, id, ID_STRING),
 };
 
-static const struct member mapping_members[] = {
+static const struct event_member mapping_members[] = {
 	MEMBER(NEW_ID, mapping, id, ID_MAPPING),
 	MEMBER(ENUM, mapping, kind, .values = &mapping_kind_names),
 	MEMBER(ID_OR_NONE, mapping, path, ID_STRING),
@@ -81,7 +81,7 @@ static const struct member mapping_members[] = {
 	MEMBER(U64, mapping, size),
 };
 
-static const struct member symbol_members[] = {
+static const struct event_member symbol_members[] = {
 	MEMBER(NEW_ID, symbol, id, ID_SYMBOL),
 	MEMBER(ID_OR_NONE, symbol, mapping, ID_MAPPING),
 	MEMBER(ID_OR_NONE, symbol, name, ID_STRING),
@@ -94,7 +94,7 @@ static const struct member symbol_members[] = {
 	MEMBER(PLAIN_ID, symbol, directory, ID_STRING),
 };
 
-static const struct member location_members[] = {
+static const struct event_member location_members[] = {
 	MEMBER(U32, location, id),
 	MEMBER(ID, location, mapping, ID_MAPPING),
 	MEMBER(ADDRESS, location, offset),
@@ -102,13 +102,13 @@ static const struct member location_members[] = {
 	MEMBER(BOOL, location, final),
 };
 
-static const struct member stack_members[] = {
+static const struct event_member stack_members[] = {
 	MEMBER(NEW_ID, stack, id, ID_STACK),
 	MEMBER(ENUM, stack, end, .values = &stack_end_names),
 };
 
 /* The first readers skip these records, so their ids do not count as references. */
-static const struct member cause_members[] = {
+static const struct event_member cause_members[] = {
 	MEMBER(NEW_ID, cause, id, ID_CAUSE),
 	MEMBER(ENUM, cause, kind, .values = &cause_kind_names),
 	MEMBER(PLAIN_ID, cause, name, ID_STRING),
@@ -121,17 +121,17 @@ static const struct member cause_members[] = {
 #define THREAD_MEMBERS(part) \
 	MEMBER(TIME, part, time_ns), MEMBER(U32, part, pid), MEMBER(U32, part, tid)
 
-static const struct member thread_start_members[] = {
+static const struct event_member thread_start_members[] = {
 	THREAD_MEMBERS(thread),
 	MEMBER(U32, thread, parent_pid),
 	MEMBER(BOOL, thread, existing),
 };
 
-static const struct member thread_end_members[] = {
+static const struct event_member thread_end_members[] = {
 	THREAD_MEMBERS(thread),
 };
 
-static const struct member command_members[] = {
+static const struct event_member command_members[] = {
 	THREAD_MEMBERS(thread),
 	MEMBER(ID_OR_NONE, thread, name, ID_STRING),
 	MEMBER(BOOL, thread, exec),
@@ -139,7 +139,7 @@ static const struct member command_members[] = {
 
 /* A TracePoint begins with a sample, and so shares these. */
 _Static_assert(offsetof(struct profd_tracepoint, sample) == 0, "the sample comes first");
-static const struct member sample_members[] = {
+static const struct event_member sample_members[] = {
 	THREAD_MEMBERS(sample),
 	MEMBER(U32, sample, cpu),
 	MEMBER(ID, sample, attributes, ID_ATTRIBUTES),
@@ -151,20 +151,20 @@ static const struct member sample_members[] = {
 	MEMBER(PLAIN_ID, sample, cause, ID_CAUSE),
 };
 
-static const struct member format_members[] = {
+static const struct event_member format_members[] = {
 	MEMBER(ID, tracepoint_format, attributes, ID_ATTRIBUTES),
 	MEMBER(TEXT, tracepoint_format, system),
 	MEMBER(TEXT, tracepoint_format, name),
 };
 
-static const struct member context_switch_members[] = {
+static const struct event_member context_switch_members[] = {
 	THREAD_MEMBERS(context_switch),
 	MEMBER(U32, context_switch, cpu),
 	MEMBER(BOOL, context_switch, out),
 	MEMBER(BOOL, context_switch, preempted),
 };
 
-static const struct member counter_members[] = {
+static const struct event_member counter_members[] = {
 	MEMBER(TIME, counter, time_ns),
 	MEMBER(ID, counter, attributes, ID_ATTRIBUTES),
 	MEMBER(U64, counter, value),
@@ -172,20 +172,20 @@ static const struct member counter_members[] = {
 	MEMBER(U64, counter, running_ns),
 };
 
-static const struct member lost_members[] = {
+static const struct event_member lost_members[] = {
 	MEMBER(TIME, lost, time_ns),
 	MEMBER(U64, lost, since_ns),
 	MEMBER(ENUM, lost, cause, .values = &lost_cause_names),
 	MEMBER(U64, lost, count),
 };
 
-static const struct member error_members[] = {
+static const struct event_member error_members[] = {
 	MEMBER(I32, error, code),
 	MEMBER(BOOL, error, fatal),
 	MEMBER(TEXT, error, message),
 };
 
-static const struct member progress_members[] = {
+static const struct event_member progress_members[] = {
 	MEMBER(TIME, progress, time_ns),
 	MEMBER(U64, progress, done),
 	MEMBER(U64, progress, total),
@@ -193,12 +193,12 @@ static const struct member progress_members[] = {
 };
 
 /* The times of Epoch and End stand alone, so that these can follow any record. */
-static const struct member epoch_members[] = {
+static const struct event_member epoch_members[] = {
 	MEMBER(U64, epoch, time_ns),
 	MEMBER(BOOL, epoch, reset),
 };
 
-static const struct member end_members[] = {
+static const struct event_member end_members[] = {
 	MEMBER(U64, end, time_ns),
 	MEMBER(ENUM, end, reason, .values = &end_reason_names),
 	MEMBER(U64, end, samples),
@@ -211,7 +211,7 @@ static const struct member end_members[] = {
 };
 
 /* The first readers skip these records, so they have no references, and their times stand alone. */
-static const struct member process_members[] = {
+static const struct event_member process_members[] = {
 	MEMBER(U64, process, time_ns),
 	MEMBER(U32, process, pid),
 	MEMBER(TEXT, process, executable),
@@ -220,11 +220,11 @@ static const struct member process_members[] = {
 	MEMBER(TEXT, process, container),
 };
 
-static const struct member pause_members[] = {
+static const struct event_member pause_members[] = {
 	MEMBER(U64, pause, time_ns),
 };
 
-static const struct member free_members[] = {
+static const struct event_member free_members[] = {
 	MEMBER(U64, freed, time_ns),
 	MEMBER(U64, freed, block),
 };
@@ -327,14 +327,14 @@ void attributes_describe(struct profd_attributes *attributes)
 	}
 }
 
-static bool is_wide(const struct member *member)
+static bool is_wide(const struct event_member *member)
 {
 	return member->kind == MEMBER_U64 || member->kind == MEMBER_I64 ||
 	       member->kind == MEMBER_ADDRESS || member->kind == MEMBER_TIME ||
 	       member->kind == MEMBER_CLOCK;
 }
 
-uint64_t member_get(const struct member *member, const struct profd_event *event)
+uint64_t member_get(const struct event_member *member, const struct profd_event *event)
 {
 	const void *place = (const char *)event + member->offset;
 
@@ -345,7 +345,7 @@ uint64_t member_get(const struct member *member, const struct profd_event *event
 	return is_wide(member) ? *(const uint64_t *)place : *(const uint32_t *)place;
 }
 
-bool member_set(const struct member *member, struct profd_event *event, uint64_t value)
+bool member_set(const struct event_member *member, struct profd_event *event, uint64_t value)
 {
 	void *place = (char *)event + member->offset;
 
@@ -358,7 +358,7 @@ bool member_set(const struct member *member, struct profd_event *event, uint64_t
 	return member_get(member, event) == value;
 }
 
-const char *member_get_text(const struct member *member, const struct profd_event *event)
+const char *member_get_text(const struct event_member *member, const struct profd_event *event)
 {
 	const char *text;
 
@@ -366,7 +366,7 @@ const char *member_get_text(const struct member *member, const struct profd_even
 	return text ? text : "";
 }
 
-void member_set_text(const struct member *member, struct profd_event *event, const char *text)
+void member_set_text(const struct event_member *member, struct profd_event *event, const char *text)
 {
 	memcpy((char *)event + member->offset, &text, sizeof(text));
 }

@@ -43,7 +43,7 @@ struct enum_names {
 	uint32_t fallback; /* stands for values that a later version adds */
 };
 
-struct member {
+struct event_member {
 	const char *name;
 	enum member_kind kind;
 	uint16_t offset; /* in struct profd_event */
@@ -53,7 +53,7 @@ struct member {
 
 struct event_layout {
 	const char *name;
-	const struct member *members;
+	const struct event_member *members;
 	size_t member_count;
 	size_t added_count; /* of the last members, which older writers leave out */
 };
@@ -88,21 +88,22 @@ bool event_is_state(const struct profd_event *event);
 /* Sets the unit and the flags that the kind of @attributes implies. */
 void attributes_describe(struct profd_attributes *attributes);
 
-static inline bool member_is_reference(const struct member *member)
+static inline bool member_is_reference(const struct event_member *member)
 {
 	return member->kind == MEMBER_ID || member->kind == MEMBER_ID_OR_NONE ||
 	       member->kind == MEMBER_PLAIN_ID;
 }
 
 /* Any member but text, widened; signed ones keep their sign. */
-uint64_t member_get(const struct member *member, const struct profd_event *event);
+uint64_t member_get(const struct event_member *member, const struct profd_event *event);
 
 /* False if @value does not fit. */
-bool member_set(const struct member *member, struct profd_event *event, uint64_t value);
+bool member_set(const struct event_member *member, struct profd_event *event, uint64_t value);
 
 /* NULL reads as "". */
-const char *member_get_text(const struct member *member, const struct profd_event *event);
-void member_set_text(const struct member *member, struct profd_event *event, const char *text);
+const char *member_get_text(const struct event_member *member, const struct profd_event *event);
+void member_set_text(const struct event_member *member, struct profd_event *event,
+		     const char *text);
 
 static inline uint32_t enum_known(const struct enum_names *values, uint64_t value)
 {

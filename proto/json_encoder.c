@@ -29,7 +29,7 @@ static void put_signed(struct json_writer *json, const char *key, int64_t value)
 		json_put_signed(json, key, value);
 }
 
-static void put_flags(struct json_writer *json, const struct member *member, uint64_t flags)
+static void put_flags(struct json_writer *json, const struct event_member *member, uint64_t flags)
 {
 	json_begin_array(json, member->name);
 	for (uint32_t bit = 0; bit < member->values->count; bit++)
@@ -38,7 +38,7 @@ static void put_flags(struct json_writer *json, const struct member *member, uin
 	json_end_array(json);
 }
 
-static void put_member(struct json_writer *json, const struct member *member,
+static void put_member(struct json_writer *json, const struct event_member *member,
 		       const struct profd_event *event)
 {
 	uint64_t value = member_get(member, event);
@@ -167,7 +167,7 @@ static void put_tail(struct json_writer *json, const struct profd_event *event)
 }
 
 /* Most samples have no cause, and are of no call. */
-static bool is_left_out(const struct member *member, const struct profd_event *event)
+static bool is_left_out(const struct event_member *member, const struct profd_event *event)
 {
 	const struct profd_sample *sample = &event->sample;
 

@@ -12,7 +12,7 @@
 struct next_functions next;
 bool program_has_own_malloc;
 
-static struct segment allocator;
+static struct code_segment allocator;
 
 void *next_symbol(const char *name)
 {

@@ -39,7 +39,7 @@ __attribute__((visibility("hidden"))) report_function report_to_profd;
 /* The page is mapped from the file again, since a policy may forbid code in anonymous memory. */
 bool report_prepare(void)
 {
-	struct segment own = segment_of(report_to_profd);
+	struct code_segment own = segment_of(report_to_profd);
 	off_t offset = own.offset + (off_t)((uintptr_t)report_to_profd - own.start);
 	AUTO_CLOSE int fd = open(own.path, O_RDONLY | O_CLOEXEC);
 	void *wanted = (void *)HEAP_REPORT_PAGE;

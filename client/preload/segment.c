@@ -4,7 +4,7 @@
 
 struct search {
 	const void *code;
-	struct segment found;
+	struct code_segment found;
 };
 
 static int search_file(struct dl_phdr_info *file, size_t size, void *context)
@@ -13,10 +13,10 @@ static int search_file(struct dl_phdr_info *file, size_t size, void *context)
 
 	for (size_t i = 0; i < file->dlpi_phnum; i++) {
 		const Elf64_Phdr *header = &file->dlpi_phdr[i];
-		const struct segment segment = { .start = file->dlpi_addr + header->p_vaddr,
-						 .size = header->p_memsz,
-						 .path = file->dlpi_name,
-						 .offset = (off_t)header->p_offset };
+		const struct code_segment segment = { .start = file->dlpi_addr + header->p_vaddr,
+						      .size = header->p_memsz,
+						      .path = file->dlpi_name,
+						      .offset = (off_t)header->p_offset };
 
 		if (header->p_type == PT_LOAD && segment_holds(segment, search->code)) {
 			search->found = segment;
@@ -26,7 +26,7 @@ static int search_file(struct dl_phdr_info *file, size_t size, void *context)
 	return 0;
 }
 
-struct segment segment_of(const void *code)
+struct code_segment segment_of(const void *code)
 {
 	struct search search = { .code = code, .found.path = "" };
 

@@ -5,16 +5,16 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-struct segment {
+struct code_segment {
 	uintptr_t start;
 	uintptr_t size; /* 0 if no file holds the code */
 	const char *path;
 	off_t offset; /* of @start in that file */
 };
 
-struct segment segment_of(const void *code);
+struct code_segment segment_of(const void *code);
 
-static inline bool segment_holds(struct segment segment, const void *code)
+static inline bool segment_holds(struct code_segment segment, const void *code)
 {
 	return (uintptr_t)code - segment.start < segment.size;
 }

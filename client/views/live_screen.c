@@ -286,7 +286,7 @@ static enum style weight_style(uint64_t weight, uint64_t whole)
 }
 
 static void draw_entry(struct row_writer writer, const struct live_state *state,
-		       const struct columns *columns, const struct entry *entry)
+		       const struct columns *columns, const struct live_entry *entry)
 {
 	uint64_t whole = state->selected.weight;
 	uint64_t weight = columns->weight_is_total ? entry->total : entry->self;

@@ -46,7 +46,7 @@ void live_state_deinit(struct live_state *state)
 	interner_deinit(&state->texts);
 }
 
-static int add_entry(struct live_state *state, struct entry entry, const char *label,
+static int add_entry(struct live_state *state, struct live_entry entry, const char *label,
 		     const char *context)
 {
 	if (interner_add(&state->texts, label, strlen(label), &entry.label) < 0 ||
@@ -66,9 +66,9 @@ static bool row_is_found(const struct live_state *state, const struct row *row, 
 	return strcasestr(buffer_string(name), search) != NULL;
 }
 
-static struct entry entry_of(const struct query *query, const struct row *row)
+static struct live_entry entry_of(const struct query *query, const struct row *row)
 {
-	return (struct entry){
+	return (struct live_entry){
 		.kind = row->idle ? ENTRY_IDLE : ENTRY_GROUP,
 		.key = row->idle ? row->path : row->group.key,
 		.self = row->cost->self.weight,
@@ -83,12 +83,12 @@ static int add_children(struct live_state *state, const struct query *query,
 			const struct row *parent)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
-	struct entry rest = { .kind = ENTRY_REST };
+	struct live_entry rest = { .kind = ENTRY_REST };
 	size_t rest_count = 0;
 
 	for (size_t i = 0; i < parent->child_count; i++) {
 		const struct row *row = &parent->children[i];
-		struct entry entry = entry_of(query, row);
+		struct live_entry entry = entry_of(query, row);
 
 		if (!row->idle &&
 		    (state->entries.count >= MAX_ENTRIES || !row_is_found(state, row, &text))) {
@@ -126,7 +126,7 @@ static int add_entries(struct live_state *state, const struct query *query,
 
 	const struct row *focus = table->root->children;
 	uint64_t self = focus->cost->self.weight;
-	struct entry own = { ENTRY_SELF, focus->group.key, .self = self, .total = self };
+	struct live_entry own = { ENTRY_SELF, focus->group.key, .self = self, .total = self };
 
 	if (listing == LISTING_CALLEES && self && add_entry(state, own, "[its own code]", ""))
 		return -ENOMEM;
@@ -250,7 +250,7 @@ int live_state_update(struct live_state *state, size_t load_steps)
 	return error ? error : update_load(state, &selection, load_steps);
 }
 
-const struct entry *live_state_entry(const struct live_state *state)
+const struct live_entry *live_state_entry(const struct live_state *state)
 {
 	size_t cursor = live_state_level(state)->cursor;
 
@@ -326,7 +326,7 @@ static enum dimension entry_dimension(const struct live_state *state)
 /* Narrows the samples to the entry under the cursor. */
 static int narrow(struct live_state *state, enum listing listing)
 {
-	const struct entry *entry = live_state_entry(state);
+	const struct live_entry *entry = live_state_entry(state);
 	struct level *from = live_state_level(state);
 	enum dimension dimension = entry_dimension(state);
 	struct level level = {
@@ -351,7 +351,7 @@ static int narrow(struct live_state *state, enum listing listing)
 
 int live_state_drill(struct live_state *state)
 {
-	const struct entry *entry = live_state_entry(state);
+	const struct live_entry *entry = live_state_entry(state);
 	enum listing listing = live_state_level(state)->listing;
 
 	if (!entry || entry->kind == ENTRY_REST)
@@ -369,7 +369,7 @@ int live_state_drill(struct live_state *state)
 
 int live_state_show_callers(struct live_state *state)
 {
-	const struct entry *entry = live_state_entry(state);
+	const struct live_entry *entry = live_state_entry(state);
 
 	if (!entry || entry->kind == ENTRY_REST || entry->kind == ENTRY_IDLE ||
 	    entry_dimension(state) != DIMENSION_FUNCTION)

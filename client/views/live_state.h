@@ -43,7 +43,7 @@ enum entry_kind {
 	ENTRY_IDLE, /* all idle threads */
 };
 
-struct entry {
+struct live_entry {
 	enum entry_kind kind;
 	uint64_t key;
 	uint32_t label; /* ids in state.texts */
@@ -75,7 +75,7 @@ struct live_state {
 	uint64_t paused_at_ns; /* if not 0, later samples are ignored */
 	VECTOR(struct level) levels;
 
-	VECTOR(struct entry) entries;
+	VECTOR(struct live_entry) entries;
 	struct interner texts;
 	struct amount selected;
 	bool has_latencies;
@@ -105,7 +105,7 @@ static inline const struct profile_event *live_state_event(const struct live_sta
 const struct listing_kind *live_state_kind(const struct live_state *state, enum listing listing);
 
 /* The entry under the cursor, or NULL. */
-const struct entry *live_state_entry(const struct live_state *state);
+const struct live_entry *live_state_entry(const struct live_state *state);
 
 void live_state_move(struct live_state *state, ptrdiff_t rows);
 

@@ -249,7 +249,7 @@ static int find_session(struct call *call, enum session_state until, struct fail
 
 int methods_call(struct session_list *sessions, struct connection *client, struct failure *failure)
 {
-	const struct request *request = &client->request;
+	const struct rpc_request *request = &client->request;
 	const struct method *method = find_method(request->method);
 	struct call call = { .sessions = sessions, .client = client };
 

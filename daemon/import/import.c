@@ -4,7 +4,7 @@
 
 #include "daemon/import/attributes.h"
 #include "daemon/import/byte_order.h"
-#include "daemon/import/file_search.h"
+#include "daemon/import/recorded_files.h"
 #include "daemon/import/samples.h"
 #include "daemon/import/time_order.h"
 #include "daemon/import/waits.h"
@@ -39,7 +39,7 @@ struct import {
 
 	/* These begin when the first records are due, since they need the start time. */
 	struct pipeline *pipeline;
-	struct file_search search;
+	struct recorded_files search;
 	struct subscriber subscriber;
 };
 
@@ -75,7 +75,7 @@ static int start_pipeline(struct import *import)
 	file_origin_date(&import->origin, description, start_ns, import->last_ns);
 	recorded_kernel_find_symbols(&import->kernel, import->places, import->file.directory_fd,
 				     import->origin.is_running_release);
-	file_search_init(&import->search, import->places, &import->origin, &import->kernel);
+	recorded_files_init(&import->search, import->places, &import->origin, &import->kernel);
 	import->search.target.machine = import->decoder.machine;
 	import->search.target.has_other_clock = !description_uses_monotonic_clock(description);
 
@@ -444,7 +444,7 @@ static PRINTF_LIKE(3) void notify(struct import *import, enum profd_error_code c
 static void put_notices(struct import *import)
 {
 	const struct description *description = &import->file.description;
-	const struct file_search *search = &import->search;
+	const struct recorded_files *search = &import->search;
 
 	pipeline_put_loss(import->pipeline, PROFD_LOST_DAMAGED, import->damaged);
 	pipeline_put_loss(import->pipeline, PROFD_LOST_RING_FULL,

@@ -24,7 +24,7 @@ static uint64_t indexed_address(const struct list *list, uint64_t index)
 				  unit->format.address_size);
 }
 
-static uint64_t address_of(const struct list *list, struct value value)
+static uint64_t address_of(const struct list *list, struct form_value value)
 {
 	return value.kind == VALUE_ADDRESS_INDEX ? indexed_address(list, value.number)
 						 : value.number;
@@ -103,7 +103,7 @@ static void read_list(struct list *list, struct section *section, uint64_t offse
 	}
 }
 
-static void add_list(struct list *list, struct value where)
+static void add_list(struct list *list, struct form_value where)
 {
 	struct unit *unit = list->unit;
 	struct section *section = &unit->file->sections[DEBUG_RNGLISTS];
@@ -125,9 +125,9 @@ int code_ranges_add(struct unit *unit, const struct entry *entry, uint32_t value
 {
 	struct unit *main_unit = unit->skeleton ?: unit;
 	struct list list = { unit, main_unit, main_unit->base_address, value, ranges };
-	struct value low = entry_value(entry, ATTRIBUTE_LOW_PC);
-	struct value high = entry_value(entry, ATTRIBUTE_HIGH_PC);
-	struct value where = entry_value(entry, ATTRIBUTE_RANGES);
+	struct form_value low = entry_value(entry, ATTRIBUTE_LOW_PC);
+	struct form_value high = entry_value(entry, ATTRIBUTE_HIGH_PC);
+	struct form_value where = entry_value(entry, ATTRIBUTE_RANGES);
 
 	if (where.kind) {
 		add_list(&list, where);

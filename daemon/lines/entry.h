@@ -57,7 +57,7 @@ struct abbreviations {
 struct entry {
 	unsigned tag;
 	uint32_t present; /* a bit for each of @values that is set */
-	struct value values[ATTRIBUTE_COUNT];
+	struct form_value values[ATTRIBUTE_COUNT];
 };
 
 /* Replaces the contents of @table. Unless @only_code is 0, all other abbreviations are left out. */
@@ -74,15 +74,16 @@ void entry_read(struct cursor *cursor, const struct abbreviations *table,
 void entry_skip(struct cursor *cursor, const struct abbreviations *table,
 		const struct abbreviation *kind);
 
-static inline struct value entry_value(const struct entry *entry, enum attribute attribute)
+static inline struct form_value entry_value(const struct entry *entry, enum attribute attribute)
 {
-	return entry->present & 1U << attribute ? entry->values[attribute] : (struct value){ 0 };
+	return entry->present & 1U << attribute ? entry->values[attribute]
+						: (struct form_value){ 0 };
 }
 
 static inline uint64_t entry_number(const struct entry *entry, enum attribute attribute,
 				    uint64_t otherwise)
 {
-	struct value value = entry_value(entry, attribute);
+	struct form_value value = entry_value(entry, attribute);
 
 	return value.kind == VALUE_NUMBER ? value.number : otherwise;
 }

@@ -105,11 +105,11 @@ int form_size(uint64_t form, struct format format)
 	return shape.width < WIDTH_ADDRESS ? shape.width : -1;
 }
 
-struct value form_read(struct cursor *cursor, uint64_t form, struct format format)
+struct form_value form_read(struct cursor *cursor, uint64_t form, struct format format)
 {
 	struct shape shape =
 		shape_of(form == DW_FORM_indirect ? cursor_varint(cursor) : form, format);
-	struct value value = { .kind = shape.kind };
+	struct form_value value = { .kind = shape.kind };
 
 	switch (shape.width) {
 	case 16:

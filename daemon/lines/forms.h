@@ -25,7 +25,7 @@ enum value_kind {
 	VALUE_RANGE_LIST_INDEX,
 };
 
-struct value {
+struct form_value {
 	enum value_kind kind;
 	union {
 		uint64_t number;
@@ -34,7 +34,7 @@ struct value {
 };
 
 /* Fails @cursor if the form is unknown. */
-struct value form_read(struct cursor *cursor, uint64_t form, struct format format);
+struct form_value form_read(struct cursor *cursor, uint64_t form, struct format format);
 
 /* -1 if it varies. */
 int form_size(uint64_t form, struct format format);

@@ -10,7 +10,7 @@
 #define ROWS_PER_CHECKPOINT 32
 
 struct path_entry {
-	struct value name;
+	struct form_value name;
 	uint64_t directory;
 	char *path; /* once asked for */
 };
@@ -57,7 +57,7 @@ static int read_old_paths(struct cursor *header, bool are_files, struct path_ent
 	do {
 		if (vector_push(entries, entry))
 			return -ENOMEM;
-		entry.name = (struct value){ VALUE_TEXT, .text = cursor_string(header) };
+		entry.name = (struct form_value){ VALUE_TEXT, .text = cursor_string(header) };
 		if (are_files && entry.name.text[0]) {
 			entry.directory = cursor_varint(header);
 			cursor_varint(header); /* time */
@@ -85,7 +85,7 @@ static int read_paths(struct cursor *header, struct format format, struct path_e
 
 		for (unsigned i = 0; i < field_count; i++) {
 			uint64_t content = cursor_varint(&field);
-			struct value value = form_read(header, cursor_varint(&field), format);
+			struct form_value value = form_read(header, cursor_varint(&field), format);
 
 			if (content == DW_LNCT_path)
 				entry.name = value;

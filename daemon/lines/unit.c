@@ -213,7 +213,7 @@ static void apply_root(struct unit *unit, const struct entry *root)
 	unit->split_ranges_base = entry_number(root, ATTRIBUTE_SPLIT_RANGES_BASE, 0);
 	unit->line_program = entry_number(root, ATTRIBUTE_LINE_PROGRAM, UNIT_NO_LINES);
 
-	struct value low = entry_value(root, ATTRIBUTE_LOW_PC);
+	struct form_value low = entry_value(root, ATTRIBUTE_LOW_PC);
 
 	unit->base_address =
 		low.kind == VALUE_ADDRESS_INDEX
@@ -255,7 +255,7 @@ uint64_t section_array_item(struct section *section, uint64_t base, uint64_t ind
 	return item.failed ? UINT64_MAX : cursor_number(&item, size);
 }
 
-const char *unit_string(struct unit *unit, struct value value)
+const char *unit_string(struct unit *unit, struct form_value value)
 {
 	struct debug_file *file = unit->file;
 
@@ -280,7 +280,7 @@ const char *unit_string(struct unit *unit, struct value value)
 	}
 }
 
-struct unit *unit_follow(struct unit *unit, struct value reference, uint64_t *ret_offset)
+struct unit *unit_follow(struct unit *unit, struct form_value reference, uint64_t *ret_offset)
 {
 	*ret_offset = reference.number;
 	switch (reference.kind) {

@@ -100,10 +100,10 @@ const struct abbreviations *unit_abbreviations(struct unit *unit);
 bool unit_read_entry(struct unit *unit, uint64_t offset, struct entry *ret);
 
 /* NULL unless @value leads to a string. */
-const char *unit_string(struct unit *unit, struct value value);
+const char *unit_string(struct unit *unit, struct form_value value);
 
 /* The unit of the entry that @reference leads to, or NULL. */
-struct unit *unit_follow(struct unit *unit, struct value reference, uint64_t *ret_offset);
+struct unit *unit_follow(struct unit *unit, struct form_value reference, uint64_t *ret_offset);
 
 /* Item @index of the array at @base. UINT64_MAX if there is none. */
 uint64_t section_array_item(struct section *section, uint64_t base, uint64_t index, size_t size);

@@ -43,7 +43,7 @@ static void scan_directories(struct build_id_finder *by_id)
 	if (!walk)
 		return;
 	for (FTSENT *entry; (entry = fts_read(walk));) {
-		progress_show(by_id->progress, "searching", entry->fts_name, 0, 0);
+		progress_bar_show(by_id->progress, "searching", entry->fts_name, 0, 0);
 		if (entry->fts_info == FTS_F || entry->fts_info == FTS_SL)
 			note_file(by_id, entry->fts_path);
 	}
@@ -54,8 +54,8 @@ static int show_download(debuginfod_client *client, long done, long total)
 {
 	struct build_id_finder *by_id = debuginfod_get_user_data(client);
 
-	progress_show(by_id->progress, "fetching", by_id->subject, (uint64_t)MAX(done, 0),
-		      (uint64_t)MAX(total, 0));
+	progress_bar_show(by_id->progress, "fetching", by_id->subject, (uint64_t)MAX(done, 0),
+			  (uint64_t)MAX(total, 0));
 	return 0;
 }
 
@@ -66,7 +66,7 @@ static int download(struct build_id_finder *by_id, const char *build_id)
 
 	if (fd < 0 && fd != -ENOENT && !by_id->reported_server) {
 		by_id->reported_server = true;
-		progress_clear(by_id->progress);
+		progress_bar_clear(by_id->progress);
 		log_message("cannot fetch debug files: %s; check DEBUGINFOD_URLS", strerror(-fd));
 	}
 	return fd;
@@ -89,12 +89,12 @@ static int open_build_id(struct finder *finder, const char *build_id)
 
 static void log_notice(struct finder *finder, const char *message)
 {
-	progress_clear(container_of(finder, struct build_id_finder, finder)->progress);
+	progress_bar_clear(container_of(finder, struct build_id_finder, finder)->progress);
 	log_message("%s", message);
 }
 
 void build_id_finder_init(struct build_id_finder *by_id, const char *const *directories,
-			  struct progress *progress)
+			  struct progress_bar *progress)
 {
 	const char *urls = getenv(DEBUGINFOD_URLS_ENV_VAR);
 

@@ -7,12 +7,12 @@
 #include <elfutils/debuginfod.h>
 
 #include "common/interner.h"
-#include "daemon/symbolize/progress.h"
+#include "daemon/symbolize/progress_bar.h"
 #include "daemon/symbols/finder.h"
 
 struct build_id_finder {
 	struct finder finder;
-	struct progress *progress;
+	struct progress_bar *progress;
 	const char *subject; /* what the progress bar calls a download */
 
 	bool scanned;
@@ -24,5 +24,5 @@ struct build_id_finder {
 
 /* Borrows both. @directories ends with NULL. */
 void build_id_finder_init(struct build_id_finder *by_id, const char *const *directories,
-			  struct progress *progress);
+			  struct progress_bar *progress);
 void build_id_finder_deinit(struct build_id_finder *by_id);

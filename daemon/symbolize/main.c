@@ -18,7 +18,7 @@
 struct job {
 	const char *name;
 	bool replaces;
-	struct progress progress;
+	struct progress_bar progress;
 	struct builds builds;
 	bool ended;
 	bool is_too_large;
@@ -46,9 +46,9 @@ static int copy_events(struct job *job, struct profd_recording *recording)
 		if (!result && count % EVENTS_PER_FRAME == 0)
 			result = recording_writer_flush(writer);
 		if (job->progress.enabled && count % EVENTS_PER_PROGRESS == 1)
-			progress_show(&job->progress, "naming", basename(job->name),
-				      (uint64_t)lseek(STDIN_FILENO, 0, SEEK_CUR),
-				      (uint64_t)input.st_size);
+			progress_bar_show(&job->progress, "naming", basename(job->name),
+					  (uint64_t)lseek(STDIN_FILENO, 0, SEEK_CUR),
+					  (uint64_t)input.st_size);
 	}
 	if (result == -EBADMSG && !job->replaces)
 		log_message("%s is damaged; only what precedes the damage is read", job->name);
@@ -62,7 +62,7 @@ static int run(struct job *job)
 	AUTO(profd_recording_close_guard) struct profd_recording *recording = NULL;
 	int error = profd_recording_open(STDIN_FILENO, &recording) ?: copy_events(job, recording);
 
-	progress_clear(&job->progress);
+	progress_bar_clear(&job->progress);
 	if (error == -EMEDIUMTYPE) {
 		log_message("%s is not a profd recording; make one with 'profctl attach -o FILE'",
 			    job->name);
@@ -107,7 +107,7 @@ int main(int argc, char **argv)
 			   .builds = { .by_id = &by_id } };
 
 	raise_descriptor_limit();
-	progress_init(&job.progress);
+	progress_bar_init(&job.progress);
 	build_id_finder_init(&by_id, (const char *const *)argv + 3, &job.progress);
 
 	int error = run(&job);

@@ -70,7 +70,7 @@ static bool leads_on(struct walk trial)
 /* Makes @ret the frame that the word at @slot would return to, if it points into code. */
 static bool assume_return_address(const struct walk *walk, uint64_t slot, struct walk *ret)
 {
-	struct caller caller = { .cfa = roundup(slot + 8, CALL_ALIGNMENT) };
+	struct caller_frame caller = { .cfa = roundup(slot + 8, CALL_ALIGNMENT) };
 	struct frame_rule rule;
 
 	if (!snapshot_read(walk->snapshot, slot, &caller.pc) ||
@@ -113,7 +113,7 @@ enum verdict {
  * the frame pointer leads, or NULL.
  */
 static enum verdict judge(const struct walk *walk, const struct walk *candidate,
-			  const struct caller *record)
+			  const struct caller_frame *record)
 {
 	uint64_t frame_bytes = walk_sp(candidate) - walk_sp(walk);
 	struct walk outer = *candidate;
@@ -139,7 +139,7 @@ static enum verdict judge(const struct walk *walk, const struct walk *candidate,
 	return VERDICT_UNSURE;
 }
 
-bool stack_search_step(struct walk *walk, const struct caller *record)
+bool stack_search_step(struct walk *walk, const struct caller_frame *record)
 {
 	uint64_t sp = walk_sp(walk), reach = MAX_SEARCH_BYTES;
 	unsigned stride = walk->abi->call_pushes ? CALL_ALIGNMENT : 8;

@@ -8,7 +8,7 @@
 #include "daemon/unwind/walk.h"
 
 /* With @record, where the frame pointer leads, it looks only for a caller which that would skip. */
-bool stack_search_step(struct walk *walk, const struct caller *record);
+bool stack_search_step(struct walk *walk, const struct caller_frame *record);
 
 /* The step for RULE_TO_HANDLER, after which the frame pointer may be suspect. */
 int stack_search_step_to_handler(struct walk *walk, const struct frame_rule *rule);

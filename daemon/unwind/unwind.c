@@ -14,7 +14,7 @@
 #define PREFETCH_BYTES (4 * KIB)
 
 /* Among a JIT's own frames, and those of its runtime's assembly, every frame has a record. */
-static bool is_compiled_code(const struct caller *caller)
+static bool is_compiled_code(const struct caller_frame *caller)
 {
 	const struct code_region *region = caller->region;
 	const struct frame_rule *rule =
@@ -26,7 +26,7 @@ static bool is_compiled_code(const struct caller *caller)
 static int step_by_frame_pointer(struct walk *walk)
 {
 	struct frame_rule rule;
-	struct caller caller;
+	struct caller_frame caller;
 	uint64_t fp;
 	int error = registers_get(&walk->registers, walk->abi->frame_pointer, &fp);
 
@@ -216,7 +216,7 @@ static bool was_read(const struct snapshot *snapshot, uint64_t address)
  */
 static int judge_impossible_caller(struct walk *walk, const struct frame_rule *rule)
 {
-	struct caller caller = { .pc = UINT64_MAX };
+	struct caller_frame caller = { .pc = UINT64_MAX };
 
 	if (walk->doubtful || walk_find_caller(walk, rule, &caller) != -ELOOP ||
 	    without_signature(caller.pc))

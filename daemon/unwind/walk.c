@@ -27,7 +27,7 @@ struct code_region *walk_find_region(const struct walk *walk, uint64_t address)
  * On arm64 a return address may carry a signature above its address bits. How many those are is a
  * choice of the kernel that took the sample, so try the usual ones.
  */
-bool walk_locate_caller(const struct walk *walk, bool returned, struct caller *caller)
+bool walk_locate_caller(const struct walk *walk, bool returned, struct caller_frame *caller)
 {
 	static const uint8_t address_bits[] = { 48, 47, 42, 39, 52 };
 	uint64_t signed_pc = caller->pc, tried = 0;
@@ -119,7 +119,7 @@ static bool makes_progress(struct walk *walk, const struct frame_rule *rule, uin
 	return ++walk->switches <= MAX_STACK_SWITCHES;
 }
 
-int walk_find_caller(struct walk *walk, const struct frame_rule *rule, struct caller *ret)
+int walk_find_caller(struct walk *walk, const struct frame_rule *rule, struct caller_frame *ret)
 {
 	struct expression_context context = { walk->snapshot, &walk->registers };
 	int error = recover(rule, &rule->cfa, &context, &ret->cfa);
@@ -180,7 +180,7 @@ restore_one_by_one(struct walk *walk, const struct frame_rule *rule, uint64_t cf
 }
 
 void walk_enter_caller(struct walk *walk, const struct frame_rule *rule,
-		       const struct caller *caller)
+		       const struct caller_frame *caller)
 {
 	uint32_t restored = rule->saved_count ? restore_from_frame(walk, rule, caller->cfa) : 0;
 
@@ -201,7 +201,7 @@ void walk_enter_caller(struct walk *walk, const struct frame_rule *rule,
 /* Nearly every frame of every sample comes this way. */
 __attribute__((flatten)) int walk_step_by_rule(struct walk *walk, const struct frame_rule *rule)
 {
-	struct caller caller;
+	struct caller_frame caller;
 	int error = walk_find_caller(walk, rule, &caller);
 
 	if (!error)
@@ -209,7 +209,7 @@ __attribute__((flatten)) int walk_step_by_rule(struct walk *walk, const struct f
 	return error;
 }
 
-bool caller_is_return_address(const struct caller *caller)
+bool caller_is_return_address(const struct caller_frame *caller)
 {
 	const struct code_region *region = caller->region;
 
@@ -219,7 +219,7 @@ bool caller_is_return_address(const struct caller *caller)
 
 int walk_step_by_guess(struct walk *walk, const struct frame_rule *rule)
 {
-	struct caller caller;
+	struct caller_frame caller;
 	int error = walk_find_caller(walk, rule, &caller);
 
 	if (error)

@@ -41,7 +41,7 @@ struct walk {
 };
 
 /* Where a rule leads, before the walk commits to it. */
-struct caller {
+struct caller_frame {
 	uint64_t cfa;
 	uint64_t pc;
 	struct code_region *region;
@@ -53,12 +53,12 @@ void walk_init(struct walk *walk, const struct snapshot *snapshot, struct code_f
 struct code_region *walk_find_region(const struct walk *walk, uint64_t address);
 
 /* Removes the signature from the pc of @caller, and finds its region. False if it has none. */
-bool walk_locate_caller(const struct walk *walk, bool returned, struct caller *caller);
+bool walk_locate_caller(const struct walk *walk, bool returned, struct caller_frame *caller);
 
 /* The two halves of a step. */
-int walk_find_caller(struct walk *walk, const struct frame_rule *rule, struct caller *ret);
+int walk_find_caller(struct walk *walk, const struct frame_rule *rule, struct caller_frame *ret);
 void walk_enter_caller(struct walk *walk, const struct frame_rule *rule,
-		       const struct caller *caller);
+		       const struct caller_frame *caller);
 
 int walk_step_by_rule(struct walk *walk, const struct frame_rule *rule);
 
@@ -69,7 +69,7 @@ int walk_step_by_guess(struct walk *walk, const struct frame_rule *rule);
 int walk_step(struct walk *walk, const struct frame_rule *rule);
 
 /* The bytes of generated code are not at hand, so any address in it passes. */
-bool caller_is_return_address(const struct caller *caller);
+bool caller_is_return_address(const struct caller_frame *caller);
 
 static inline uint64_t walk_sp(const struct walk *walk)
 {

@@ -48,7 +48,7 @@ static bool translate_members(const struct republisher *republisher, struct prof
 	const struct event_layout *layout = event_layout(event->type);
 
 	for (size_t i = 0; i < layout->member_count; i++) {
-		const struct member *member = &layout->members[i];
+		const struct event_member *member = &layout->members[i];
 
 		if (!member_is_reference(member))
 			continue;

@@ -1,9 +1,9 @@
 /* Any line is refused with a reason, or gives parameters for "start" that are sound. */
-/* Sources: daemon/broker/requests/request.c daemon/broker/requests/parameters.c daemon/broker/requests/start_options.c proto/[ceqj]*.c; libraries: -ljansson -lzstd */
+/* Sources: daemon/broker/requests/rpc_request.c daemon/broker/requests/parameters.c daemon/broker/requests/start_options.c proto/[ceqj]*.c; libraries: -ljansson -lzstd */
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/broker/requests/request.h"
+#include "daemon/broker/requests/rpc_request.h"
 #include "daemon/broker/requests/start_options.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -26,9 +26,9 @@ static bool is_sound(const struct start_options *start)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct failure failure = { 0 };
-	struct request request;
+	struct rpc_request request;
 	struct start_options start;
-	int error = request_parse(&request, (const char *)data, size, &failure);
+	int error = rpc_request_parse(&request, (const char *)data, size, &failure);
 
 	if (!error)
 		error = parameters_read(&start_parameters, request.method, request.params, &start,
@@ -36,6 +36,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (error ? !failure.code || !*failure.message : !is_sound(&start))
 		abort();
 	free(json_dumps(request.id, JSON_ENCODE_ANY));
-	request_deinit(&request);
+	rpc_request_deinit(&request);
 	return 0;
 }

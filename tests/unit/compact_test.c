@@ -46,7 +46,7 @@ static void transcribe(struct transcript *transcript, const struct profd_event *
 static void transcribe_rounded(struct transcript *transcript, struct profd_event event,
 			       uint64_t *time_ns)
 {
-	const struct member *first = event_layout(event.type)->members;
+	const struct event_member *first = event_layout(event.type)->members;
 
 	if (event.type == PROFD_EVENT_SAMPLE && event.sample.attributes == RANDOM_CLOCK)
 		event.sample.time_ns = MAX(event.sample.time_ns / 1000 * 1000, *time_ns);

@@ -45,7 +45,7 @@ static const char *any_text(struct random_events *source)
 	return source->text;
 }
 
-static uint64_t any_value(struct random_events *source, const struct member *member)
+static uint64_t any_value(struct random_events *source, const struct event_member *member)
 {
 	switch (member->kind) {
 	case MEMBER_BOOL:
@@ -210,7 +210,7 @@ const struct profd_event *random_event(struct random_events *source)
 	const struct event_layout *layout = event_layout(event->type);
 
 	for (size_t i = 0; i < layout->member_count; i++) {
-		const struct member *member = &layout->members[i];
+		const struct event_member *member = &layout->members[i];
 
 		if (member->kind == MEMBER_TEXT)
 			member_set_text(member, event, any_text(source));

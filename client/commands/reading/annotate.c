@@ -356,7 +356,7 @@ static int print_function(const struct annotation *annotation)
 /* The instructions that are shown, and the files that they come from. */
 struct listing {
 	struct disassembly disassembly;
-	VECTOR(const struct instruction *) shown;
+	VECTOR(const struct listed_instruction *) shown;
 	struct interner paths;
 	VECTOR(struct source_file) sources; /* by the id of the path, less one */
 };
@@ -371,14 +371,14 @@ static void listing_deinit(struct listing *listing)
 	disassembly_deinit(&listing->disassembly);
 }
 
-static bool has_weight(const struct instruction *instruction)
+static bool has_weight(const struct listed_instruction *instruction)
 {
 	return instruction->cost.total.weight || instruction->cost.total.count;
 }
 
 static int choose_instructions(struct listing *listing, size_t context)
 {
-	const struct instruction *all = listing->disassembly.instructions.items;
+	const struct listed_instruction *all = listing->disassembly.instructions.items;
 	size_t count = listing->disassembly.instructions.count;
 
 	for (size_t i = 0, next = 0; i < count; i++) {
@@ -397,7 +397,7 @@ static int choose_instructions(struct listing *listing, size_t context)
 /* A file is read, and its path printed, the first time. NULL if memory runs out. */
 static const struct source_file *source_of(const struct annotation *annotation,
 					   struct listing *listing,
-					   const struct instruction *instruction)
+					   const struct listed_instruction *instruction)
 {
 	uint32_t id;
 
@@ -413,7 +413,7 @@ static const struct source_file *source_of(const struct annotation *annotation,
 }
 
 static void print_source_of(const struct annotation *annotation, const struct source_file *source,
-			    const struct instruction *instruction)
+			    const struct listed_instruction *instruction)
 {
 	AUTO_BUFFER struct buffer line = { 0 }, text = { 0 };
 	const char *name = basename(instruction->file);
@@ -433,7 +433,7 @@ static void print_source_of(const struct annotation *annotation, const struct so
 }
 
 static void print_instruction(const struct annotation *annotation,
-			      const struct instruction *instruction)
+			      const struct listed_instruction *instruction)
 {
 	AUTO_BUFFER struct buffer text = { 0 };
 	struct quantity address;
@@ -447,7 +447,7 @@ static void print_instruction(const struct annotation *annotation,
 
 static int print_listing(const struct annotation *annotation, struct listing *listing)
 {
-	const struct instruction start = { .file = "" }, *previous = &start;
+	const struct listed_instruction start = { .file = "" }, *previous = &start;
 
 	print_heading(annotation);
 	vector_for_each(shown, &listing->shown)
@@ -455,7 +455,7 @@ static int print_listing(const struct annotation *annotation, struct listing *li
 			return -ENOMEM;
 	print_titles(annotation, "Address");
 	vector_for_each(shown, &listing->shown) {
-		const struct instruction *next = *shown;
+		const struct listed_instruction *next = *shown;
 
 		if (previous != &start &&
 		    previous->header.offset + previous->header.size != next->header.offset) {

@@ -115,7 +115,7 @@ static int parse_answer(struct disassembly *disassembly)
 
 	while (cursor_left(&answer)) {
 		const void *header = cursor_take(&answer, sizeof(struct instruction_header));
-		struct instruction instruction = { .text = cursor_string(&answer) };
+		struct listed_instruction instruction = { .text = cursor_string(&answer) };
 
 		instruction.file = cursor_string(&answer);
 		if (answer.failed)
@@ -129,15 +129,16 @@ static int parse_answer(struct disassembly *disassembly)
 
 static int compare_with_instruction(const void *key, const void *item)
 {
-	const struct instruction_header *header = &((const struct instruction *)item)->header;
+	const struct instruction_header *header =
+		&((const struct listed_instruction *)item)->header;
 	uint64_t offset = *(const uint64_t *)key;
 
 	return offset < header->offset ? -1 : offset - header->offset >= header->size;
 }
 
-static struct instruction *find_instruction(struct disassembly *disassembly, uint64_t offset)
+static struct listed_instruction *find_instruction(struct disassembly *disassembly, uint64_t offset)
 {
-	struct instruction *found = NULL;
+	struct listed_instruction *found = NULL;
 
 	if (disassembly->instructions.count)
 		found = bsearch(&offset, disassembly->instructions.items,
@@ -160,7 +161,7 @@ static void charge_sample(struct disassembly *disassembly, const struct job *job
 		if (!is_in_function(job, location))
 			continue;
 
-		struct instruction *instruction = find_instruction(
+		struct listed_instruction *instruction = find_instruction(
 			disassembly, file_offset(profile, location, location->address));
 
 		if (!depth)

@@ -4,7 +4,7 @@
 #include "client/query/query.h"
 #include "common/disassembly_wire.h"
 
-struct instruction {
+struct listed_instruction {
 	struct instruction_header header;
 	const char *text; /* these two are raw bytes */
 	const char *file; /* "" if unknown */
@@ -14,9 +14,10 @@ struct instruction {
 };
 
 struct disassembly {
-	VECTOR(struct instruction) instructions; /* in order of address */
-	struct instruction elsewhere; /* has the cost of code whose instructions cannot be told */
-	struct buffer texts;          /* private */
+	VECTOR(struct listed_instruction) instructions; /* in order of address */
+	struct listed_instruction
+		elsewhere;   /* has the cost of code whose instructions cannot be told */
+	struct buffer texts; /* private */
 };
 
 void disassembly_deinit(struct disassembly *disassembly);

@@ -218,8 +218,8 @@ __noinline int follow_call(__u64 cookie, __u32 pid, struct probe_call *call)
 	/* When Go moves a stack, every frame keeps its distance from the top. */
 	if (place.flags & PLACE_IN_GO) {
 		key.owner = saved[SAVED_GOROUTINE];
-		key.position -=
-			read_user_word(key.owner + __builtin_offsetof(struct goroutine, stack.end));
+		key.position -= read_user_word(
+			key.owner + __builtin_offsetof(struct goroutine_head, stack.end));
 	}
 
 	struct probe_call *open = bpf_map_lookup_elem(&probe_calls, &key);

@@ -53,7 +53,7 @@ struct stack_plan {
 };
 
 /* The head of Go's runtime.g, unchanged since Go 1.4. */
-struct goroutine {
+struct goroutine_head {
 	struct address_range stack;
 	__u64 unused[4];
 	__u64 thread; /* its runtime.m */
@@ -319,7 +319,8 @@ static __always_inline __u64 go_thread_of(struct task_struct *task, bool remote,
 	/* Most garbage is caught here, which saves the fault that reading it would take. */
 	if (goroutine < 4096 || goroutine & 0xff00000000000007)
 		return 0;
-	return read_word(task, remote, goroutine + __builtin_offsetof(struct goroutine, thread));
+	return read_word(task, remote,
+			 goroutine + __builtin_offsetof(struct goroutine_head, thread));
 }
 
 /* The runtime.m of @goroutine, whose first word is a goroutine that points back; otherwise 0. */
@@ -350,8 +351,8 @@ static __always_inline void plan_go_callback(struct task_struct *task, bool remo
 					     struct stack_plan *plan)
 {
 	__u64 top = read_word(task, remote,
-			      scheduler + __builtin_offsetof(struct goroutine, stack.end));
-	__u64 left_at = read_word(task, remote, scheduler + sizeof(struct goroutine));
+			      scheduler + __builtin_offsetof(struct goroutine_head, stack.end));
+	__u64 left_at = read_word(task, remote, scheduler + sizeof(struct goroutine_head));
 
 	if (top - left_at <= GO_IDLE_SCHEDULER_BYTES || top - left_at > MAX_STACK_BYTES)
 		return;
@@ -388,7 +389,7 @@ static __always_inline struct address_range plan_go(struct task_struct *task, bo
 		if (range_holds(&stack, sp))
 			return live_part(sp, stack.end, MAX_STACK_BYTES);
 
-		__u64 left_at = read_word(task, remote, goroutine + sizeof(struct goroutine));
+		__u64 left_at = read_word(task, remote, goroutine + sizeof(struct goroutine_head));
 
 		/* A call to the vDSO leaves the stack without saving its pointer. */
 		if (!range_holds(&stack, left_at) || stack.end - left_at < MAX_GOROUTINE_BYTES)

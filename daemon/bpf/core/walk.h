@@ -30,7 +30,7 @@ struct {
 	} name SEC(".maps")
 
 /* All that a walker is told, and all that it answers. */
-struct walk {
+struct walk_slot {
 	__u32 busy;
 	__u32 count;
 	__u64 caller; /* in the later slot, the task that is calling a walker; or 0 */
@@ -48,7 +48,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 2);
 	__type(key, __u32);
-	__type(value, struct walk);
+	__type(value, struct walk_slot);
 } walks SEC(".maps");
 
 /* The result of a walk is one number, since a global function can return nothing else. */
@@ -57,7 +57,7 @@ struct {
 #define WALKED_BYTES(walked) (((walked) >> 1 & 0x7fff) * sizeof(struct walk_entry))
 #define WALKED_SLOT(walked) ((walked)&1)
 
-static __always_inline struct walk *walk_at(__u32 slot)
+static __always_inline struct walk_slot *walk_at(__u32 slot)
 {
 	return bpf_map_lookup_elem(&walks, &slot);
 }
@@ -98,14 +98,14 @@ int copy_assignments(struct task_iteration *iteration)
 }
 
 /* Claims a slot and fills it in. Gives NULL if none is free. */
-static __always_inline struct walk *walk_begin(struct task_struct *task,
-					       const struct member *member,
-					       const struct walker_assignment *assignment,
-					       __u64 time_ns, __u32 *ret_slot)
+static __always_inline struct walk_slot *walk_begin(struct task_struct *task,
+						    const struct member *member,
+						    const struct walker_assignment *assignment,
+						    __u64 time_ns, __u32 *ret_slot)
 {
-	struct walk *first = walk_at(0);
+	struct walk_slot *first = walk_at(0);
 	__u32 slot = first ? first->busy != 0 : 0;
-	struct walk *walk = slot ? walk_at(1) : first;
+	struct walk_slot *walk = slot ? walk_at(1) : first;
 	struct pid *pid = task->thread_pid;
 
 	if (!walk || walk->busy)
@@ -122,7 +122,7 @@ static __always_inline struct walk *walk_begin(struct task_struct *task,
 }
 
 /* Gives WALKED(), or 0 without frames. The slot of any frames stays busy until walk_deliver(). */
-static __always_inline int walk_end(struct walk *walk, struct task_struct *task, __u32 walker,
+static __always_inline int walk_end(struct walk_slot *walk, struct task_struct *task, __u32 walker,
 				    __u32 slot)
 {
 	__u32 count = walk->count;
@@ -148,7 +148,8 @@ __noinline int walk_begin_current(__u64 time_ns)
 	struct walker_assignment *assignment = assignment_of(task);
 	struct member *member = assignment ? member_of(task) : NULL;
 	__u32 slot;
-	struct walk *walk = member ? walk_begin(task, member, assignment, time_ns, &slot) : NULL;
+	struct walk_slot *walk =
+		member ? walk_begin(task, member, assignment, time_ns, &slot) : NULL;
 
 	if (!walk)
 		return 0;
@@ -159,7 +160,7 @@ __noinline int walk_begin_current(__u64 time_ns)
 
 __noinline int walk_end_current(__u32 begun)
 {
-	struct walk *walk = walk_at(WALKED_SLOT(begun));
+	struct walk_slot *walk = walk_at(WALKED_SLOT(begun));
 
 	if (!walk)
 		return 0;
@@ -168,9 +169,9 @@ __noinline int walk_end_current(__u32 begun)
 }
 
 /* A tail call passes nothing on, so a walker looks for its slot. An interrupt has the later one. */
-static __always_inline struct walk *walk_of_caller(void)
+static __always_inline struct walk_slot *walk_of_caller(void)
 {
-	struct walk *later = walk_at(1);
+	struct walk_slot *later = walk_at(1);
 
 	if (later && later->caller && later->caller == bpf_get_current_pid_tgid())
 		return later;
@@ -201,7 +202,7 @@ static __always_inline __u32 walk_current_task(void *context, void *table, __u64
 /* Copies the entries to @record, if there is one, and frees their slot. */
 static __always_inline void walk_deliver(__u32 walked, struct bpf_dynptr *record, __u64 offset)
 {
-	struct walk *walk = walked ? walk_at(WALKED_SLOT(walked)) : NULL;
+	struct walk_slot *walk = walked ? walk_at(WALKED_SLOT(walked)) : NULL;
 	__u64 bytes = WALKED_BYTES(walked);
 
 	opaque(bytes);

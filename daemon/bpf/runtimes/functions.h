@@ -61,7 +61,7 @@ static __always_inline __u32 copied_u32(const struct function_walk *at, __u64 of
 }
 
 /* False at the end of the room, which it marks. */
-static __always_inline bool walk_has_room(struct walk *walk)
+static __always_inline bool walk_has_room(struct walk_slot *walk)
 {
 	if (walk->count + 4 <= WALK_MAX_ENTRIES)
 		return true;

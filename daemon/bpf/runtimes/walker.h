@@ -28,7 +28,7 @@ struct {
 
 struct walker {
 	struct task_struct *task; /* only if it is remote; for read_user() */
-	struct walk *walk;
+	struct walk_slot *walk;
 	struct described *described;
 };
 
@@ -39,7 +39,7 @@ struct walk_head {
 };
 
 static __always_inline bool walker_init(struct walker *walker, struct task_struct *task,
-					struct walk *walk)
+					struct walk_slot *walk)
 {
 	__u32 zero = 0;
 
@@ -83,7 +83,7 @@ __noinline int walker_report_blocked(__u32 walked)
 	return 0;
 }
 
-static __always_inline void walk_push(struct walk *walk, struct walk_entry entry)
+static __always_inline void walk_push(struct walk_slot *walk, struct walk_entry entry)
 {
 	__u64 index = walk->count;
 

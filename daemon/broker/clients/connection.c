@@ -22,7 +22,7 @@ static void connection_destroy(struct connection *connection)
 	shutdown(connection->socket, SHUT_RDWR);
 	peer_socket_close(&connection->socket);
 	caller_deinit(&connection->caller);
-	request_deinit(&connection->request);
+	rpc_request_deinit(&connection->request);
 	buffer_deinit(&connection->input);
 	buffer_deinit(&connection->output);
 	free(connection);
@@ -153,10 +153,10 @@ static void serve_line(struct connection *connection, const char *line, size_t s
 
 	if (strspn(line, " \t\r\n") >= size)
 		return;
-	request_deinit(&connection->request);
+	rpc_request_deinit(&connection->request);
 	connection->state = CONNECTION_BUSY;
 
-	int error = request_parse(&connection->request, line, size, &failure);
+	int error = rpc_request_parse(&connection->request, line, size, &failure);
 
 	if (!error)
 		error = connection->set->serve(connection->set, connection, &failure);

@@ -12,7 +12,7 @@
 #include "common/buffer.h"
 #include "daemon/broker/access/caller.h"
 #include "daemon/broker/access/configuration.h"
-#include "daemon/broker/requests/request.h"
+#include "daemon/broker/requests/rpc_request.h"
 #include "proto/encoder.h"
 
 enum connection_state {
@@ -34,7 +34,7 @@ struct connection {
 	struct buffer input;
 	struct buffer output;
 	bool input_ended;
-	struct request request; /* the latest */
+	struct rpc_request request; /* the latest */
 	void (*answer_sent)(void *context, int error);
 	void *context;
 };

@@ -28,7 +28,7 @@ struct trailer {
 struct found_record {
 	uint64_t time_ns;
 	uint64_t position;
-	const struct ring *ring;
+	const struct cpu_ring *ring;
 	struct task_news news;
 };
 
@@ -51,17 +51,17 @@ struct relay {
 
 DEFINE_GUARD(struct relay *, relay_destroy)
 
-static struct perf_event_mmap_page *control_of(const struct ring *ring)
+static struct perf_event_mmap_page *control_of(const struct cpu_ring *ring)
 {
 	return ring->mapping;
 }
 
-static uint64_t head_of(const struct ring *ring)
+static uint64_t head_of(const struct cpu_ring *ring)
 {
 	return __atomic_load_n(&control_of(ring)->data_head, __ATOMIC_ACQUIRE);
 }
 
-static void copy_out(const struct relay *relay, const struct ring *ring, uint64_t position,
+static void copy_out(const struct relay *relay, const struct cpu_ring *ring, uint64_t position,
 		     void *to, size_t size)
 {
 	const uint8_t *data = (const uint8_t *)ring->mapping + control_of(ring)->data_offset;
@@ -78,7 +78,7 @@ static bool is_full(const struct relay *relay, uint64_t tail, uint64_t head)
 }
 
 /* Lists a ring's records up to @until_ns, and returns where they end. */
-static uint64_t find_records(struct relay *relay, const struct ring *ring, uint64_t until_ns,
+static uint64_t find_records(struct relay *relay, const struct cpu_ring *ring, uint64_t until_ns,
 			     int *error)
 {
 	uint64_t position = control_of(ring)->data_tail;
@@ -168,7 +168,7 @@ static bool release_rings(struct relay *relay)
 	bool had_room = true;
 
 	for (size_t i = 0; i < relay->rings->by_cpu.count; i++) {
-		const struct ring *ring = &relay->rings->by_cpu.items[i];
+		const struct cpu_ring *ring = &relay->rings->by_cpu.items[i];
 		uint64_t tail = control_of(ring)->data_tail;
 
 		if (tail != relay->tails[i])

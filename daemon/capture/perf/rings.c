@@ -79,7 +79,7 @@ static int open_each(struct rings *rings, const struct ring_request *request,
 		if (mapping == MAP_FAILED)
 			return errno == EPERM || errno == ENOMEM ? -ENOSPC : -errno;
 		rings->by_cpu.items[rings->by_cpu.count++] =
-			(struct ring){ take_fd(&fd), cpu, mapping };
+			(struct cpu_ring){ take_fd(&fd), cpu, mapping };
 	}
 	return 0;
 }

@@ -8,7 +8,7 @@
 #include "daemon/capture/plan/spec.h"
 #include "daemon/host/host.h"
 
-struct ring {
+struct cpu_ring {
 	int fd;
 	int cpu;
 	void *mapping;
@@ -16,7 +16,7 @@ struct ring {
 
 /* Zero-initialise it. */
 struct rings {
-	VECTOR(struct ring) by_cpu;
+	VECTOR(struct cpu_ring) by_cpu;
 	size_t data_bytes; /* of each */
 };
 

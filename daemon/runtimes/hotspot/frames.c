@@ -95,7 +95,7 @@ static bool fits(const struct step *step, struct candidate caller)
 	if (!is_near_above(caller.sp, step->sp))
 		return false;
 	if (!jvm_find_heap(step->layout, caller.pc)) {
-		struct caller native = { .pc = caller.pc };
+		struct caller_frame native = { .pc = caller.pc };
 
 		return walk_locate_caller(step->walk, true, &native) && native.region->rules &&
 		       caller_is_return_address(&native);

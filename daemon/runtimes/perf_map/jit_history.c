@@ -8,23 +8,23 @@
 
 /* The present functions that touch one page. Each is owned by its last page. */
 struct page {
-	VECTOR(struct jit_code *) codes;
+	VECTOR(struct jit_span *) codes;
 	uint64_t settled_ns; /* nothing here is known to have been replaced since */
 	uint64_t reused;     /* a bit for each 64th of the page in which something was */
 };
 
-static uint64_t first_page(const struct jit_code *code)
+static uint64_t first_page(const struct jit_span *code)
 {
 	return code->address >> PAGE_BITS;
 }
 
-static uint64_t last_page(const struct jit_code *code)
+static uint64_t last_page(const struct jit_span *code)
 {
 	return (code->address + code->size - 1) >> PAGE_BITS;
 }
 
 /* The bits of page.reused that @code touches in the page of that @number. */
-static uint64_t parts_of(const struct jit_code *code, uint64_t number)
+static uint64_t parts_of(const struct jit_span *code, uint64_t number)
 {
 	uint64_t first = number == first_page(code) ? code->address >> PART_BITS & 63 : 0;
 	uint64_t last =
@@ -33,13 +33,13 @@ static uint64_t parts_of(const struct jit_code *code, uint64_t number)
 	return UINT64_MAX << first & UINT64_MAX >> (63 - last);
 }
 
-static size_t code_bytes(const struct jit_code *code)
+static size_t code_bytes(const struct jit_span *code)
 {
 	return sizeof(*code) + strlen(code->name) + code->lines.count * sizeof(struct jit_line) +
 	       (last_page(code) - first_page(code) + 1) * sizeof(void *);
 }
 
-static void free_code(struct jit_history *history, struct jit_code *code)
+static void free_code(struct jit_history *history, struct jit_span *code)
 {
 	history->bytes -= code_bytes(code);
 	vector_deinit(&code->lines);
@@ -47,7 +47,7 @@ static void free_code(struct jit_history *history, struct jit_code *code)
 }
 
 /* Takes @code out of its pages. */
-static void retire(struct jit_history *history, struct jit_code *code, struct jit_moment moment)
+static void retire(struct jit_history *history, struct jit_span *code, struct jit_moment moment)
 {
 	for (uint64_t number = first_page(code); number <= last_page(code); number++) {
 		struct page *page = map_get_pointer(&history->pages, number);
@@ -83,10 +83,10 @@ void jit_history_deinit(struct jit_history *history)
 	vector_deinit(&history->replaced);
 }
 
-static struct jit_code *find_in_page(const struct page *page, uint64_t address, uint64_t size)
+static struct jit_span *find_in_page(const struct page *page, uint64_t address, uint64_t size)
 {
 	for (size_t i = 0; page && i < page->codes.count; i++) {
-		struct jit_code *code = page->codes.items[i];
+		struct jit_span *code = page->codes.items[i];
 
 		if (address - code->address < code->size || code->address - address < size)
 			return code;
@@ -94,7 +94,7 @@ static struct jit_code *find_in_page(const struct page *page, uint64_t address, 
 	return NULL;
 }
 
-static struct jit_code *find_present(const struct jit_history *history, uint64_t address)
+static struct jit_span *find_present(const struct jit_history *history, uint64_t address)
 {
 	return find_in_page(map_get_pointer(&history->pages, address >> PAGE_BITS), address, 1);
 }
@@ -118,13 +118,13 @@ static struct page *get_page(struct jit_history *history, uint64_t number)
  * A perf map may be written long after its code first ran, so a function counts as having always
  * been there, unless something else was.
  */
-static int place(struct jit_history *history, struct jit_code *code, struct jit_moment moment)
+static int place(struct jit_history *history, struct jit_span *code, struct jit_moment moment)
 {
 	history->bytes += code_bytes(code);
 	code->from_ns = moment.earliest_ns == moment.latest_ns ? moment.latest_ns : 0;
 	for (uint64_t number = first_page(code); number <= last_page(code); number++) {
 		struct page *page = get_page(history, number);
-		struct jit_code *old;
+		struct jit_span *old;
 
 		while ((old = find_in_page(page, code->address, code->size)))
 			retire(history, old, moment);
@@ -141,7 +141,7 @@ static int place(struct jit_history *history, struct jit_code *code, struct jit_
 static bool is_known(const struct jit_history *history, uint64_t address, uint64_t size,
 		     struct cursor name)
 {
-	const struct jit_code *code = find_present(history, address);
+	const struct jit_span *code = find_present(history, address);
 
 	return code && code->address == address && code->size == size &&
 	       strlen(code->name) == cursor_left(&name) &&
@@ -159,7 +159,7 @@ int jit_history_add(struct jit_history *history, uint64_t address, uint64_t size
 	if (history->bytes > MAX_HISTORY_BYTES)
 		return -EFBIG;
 
-	struct jit_code *code = calloc(1, sizeof(*code) + cursor_left(&name) + 1);
+	struct jit_span *code = calloc(1, sizeof(*code) + cursor_left(&name) + 1);
 	if (!code)
 		return -ENOMEM;
 	code->address = address;
@@ -177,7 +177,7 @@ int jit_history_add(struct jit_history *history, uint64_t address, uint64_t size
 int jit_history_move(struct jit_history *history, uint64_t from, uint64_t to,
 		     struct jit_moment moment)
 {
-	struct jit_code *code = find_present(history, from);
+	struct jit_span *code = find_present(history, from);
 
 	if (!code || code->address != from)
 		return 0;
@@ -209,10 +209,10 @@ void jit_history_forget(struct jit_history *history, uint64_t time_ns)
 	history->replaced.count = kept;
 }
 
-const struct jit_code *jit_history_find(const struct jit_history *history, uint64_t address,
+const struct jit_span *jit_history_find(const struct jit_history *history, uint64_t address,
 					uint64_t time_ns)
 {
-	const struct jit_code *code = find_present(history, address);
+	const struct jit_span *code = find_present(history, address);
 
 	if (code && code->from_ns <= time_ns)
 		return code;

@@ -26,7 +26,7 @@ struct jit_lines {
 	size_t capacity;
 };
 
-struct jit_code {
+struct jit_span {
 	uint64_t address;
 	uint64_t size;
 	uint64_t serial;
@@ -39,7 +39,7 @@ struct jit_code {
 
 struct jit_history {
 	struct map pages;
-	VECTOR(struct jit_code *) replaced;
+	VECTOR(struct jit_span *) replaced;
 	uint64_t last_serial;
 	uint64_t forgotten_ns;
 	size_t bytes;
@@ -60,5 +60,5 @@ int jit_history_move(struct jit_history *history, uint64_t from, uint64_t to,
 
 void jit_history_forget(struct jit_history *history, uint64_t time_ns);
 
-const struct jit_code *jit_history_find(const struct jit_history *history, uint64_t address,
+const struct jit_span *jit_history_find(const struct jit_history *history, uint64_t address,
 					uint64_t time_ns);

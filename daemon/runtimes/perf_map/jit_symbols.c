@@ -370,7 +370,7 @@ void jit_symbols_forget(struct jit_symbols *symbols, uint64_t time_ns)
 bool jit_symbols_find(struct jit_symbols *symbols, uint64_t address, uint64_t time_ns,
 		      struct jit_function *ret)
 {
-	const struct jit_code *code = jit_history_find(&symbols->history, address, time_ns);
+	const struct jit_span *code = jit_history_find(&symbols->history, address, time_ns);
 
 	/* What could not be read may have replaced it, at any time since the last sound read. */
 	if (!code || (symbols->error && time_ns > symbols->refreshed_ns))

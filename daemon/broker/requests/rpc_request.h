@@ -6,7 +6,7 @@
 #include "daemon/wire/failure.h"
 
 /* The other members point into @document. */
-struct request {
+struct rpc_request {
 	json_t *document;
 	json_t *id; /* NULL in a notification, which gets no answer */
 	const char *method;
@@ -14,5 +14,6 @@ struct request {
 };
 
 /* Initialises @request even if it fails, so that the refusal can carry the id. */
-int request_parse(struct request *request, const char *line, size_t size, struct failure *failure);
-void request_deinit(struct request *request);
+int rpc_request_parse(struct rpc_request *request, const char *line, size_t size,
+		      struct failure *failure);
+void rpc_request_deinit(struct rpc_request *request);

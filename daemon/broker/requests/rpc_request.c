@@ -1,8 +1,8 @@
-#include "daemon/broker/requests/request.h"
+#include "daemon/broker/requests/rpc_request.h"
 
 #include <string.h>
 
-static int read_envelope(struct request *request, struct failure *failure)
+static int read_envelope(struct rpc_request *request, struct failure *failure)
 {
 	json_t *version = json_object_get(request->document, "jsonrpc");
 	json_t *method = json_object_get(request->document, "method");
@@ -24,11 +24,12 @@ static int read_envelope(struct request *request, struct failure *failure)
 	return 0;
 }
 
-int request_parse(struct request *request, const char *line, size_t size, struct failure *failure)
+int rpc_request_parse(struct rpc_request *request, const char *line, size_t size,
+		      struct failure *failure)
 {
 	json_error_t syntax;
 
-	*request = (struct request){
+	*request = (struct rpc_request){
 		.document =
 			json_loadb(line, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &syntax),
 		.id = json_null(),
@@ -40,7 +41,7 @@ int request_parse(struct request *request, const char *line, size_t size, struct
 	return read_envelope(request, failure);
 }
 
-void request_deinit(struct request *request)
+void rpc_request_deinit(struct rpc_request *request)
 {
 	json_decref(request->document);
 }

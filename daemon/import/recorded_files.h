@@ -7,7 +7,7 @@
 #include "daemon/import/recorded_kernel.h"
 #include "daemon/target/target.h"
 
-struct file_search {
+struct recorded_files {
 	struct target target;
 	const struct search_places *places;
 	const struct file_origin *origin;
@@ -18,5 +18,5 @@ struct file_search {
 };
 
 /* Borrows its arguments. */
-void file_search_init(struct file_search *search, const struct search_places *places,
-		      const struct file_origin *origin, const struct recorded_kernel *kernel);
+void recorded_files_init(struct recorded_files *search, const struct search_places *places,
+			 const struct file_origin *origin, const struct recorded_kernel *kernel);

@@ -1,4 +1,4 @@
-#include "daemon/symbolize/progress.h"
+#include "daemon/symbolize/progress_bar.h"
 
 #include <stdio.h>
 
@@ -10,16 +10,16 @@
 #define REDRAW_NS (50 * NS_PER_MS)
 #define ERASE_LINE "\r\033[K"
 
-void progress_init(struct progress *progress)
+void progress_bar_init(struct progress_bar *progress)
 {
 	const char *terminal = getenv("TERM");
 
-	*progress = (struct progress){ .enabled = isatty(STDERR_FILENO) && terminal &&
-						  strcmp(terminal, "dumb") != 0 };
+	*progress = (struct progress_bar){ .enabled = isatty(STDERR_FILENO) && terminal &&
+						      strcmp(terminal, "dumb") != 0 };
 }
 
-void progress_show(struct progress *progress, const char *action, const char *subject,
-		   uint64_t done, uint64_t total)
+void progress_bar_show(struct progress_bar *progress, const char *action, const char *subject,
+		       uint64_t done, uint64_t total)
 {
 	if (!progress->enabled || clock_now_ns() - progress->drawn_ns < REDRAW_NS)
 		return;
@@ -36,7 +36,7 @@ void progress_show(struct progress *progress, const char *action, const char *su
 	progress->drawn_ns = clock_now_ns();
 }
 
-void progress_clear(struct progress *progress)
+void progress_bar_clear(struct progress_bar *progress)
 {
 	if (progress->drawn_ns)
 		fputs(ERASE_LINE, stderr);

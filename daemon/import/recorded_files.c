@@ -1,4 +1,4 @@
-#include "daemon/import/file_search.h"
+#include "daemon/import/recorded_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -62,7 +62,7 @@ static bool consider_directory(struct choice *choice, const char *directory, con
 
 /* Without a build id, a file of this machine must show in other ways that it is the one that ran.
  */
-static int open_in_place(const struct file_search *search, const struct target_request *request)
+static int open_in_place(const struct recorded_files *search, const struct target_request *request)
 {
 	const struct search_places *places = search->places;
 	uint64_t written_ns = search->origin->written_realtime_ns;
@@ -88,7 +88,7 @@ static bool consider_debug_directories(struct choice *choice, const struct searc
 	return false;
 }
 
-static int find_binary(struct file_search *search, const struct target_request *request)
+static int find_binary(struct recorded_files *search, const struct target_request *request)
 {
 	const struct search_places *places = search->places;
 	struct choice choice = { request->build_id, -ENOENT };
@@ -110,7 +110,7 @@ static int find_binary(struct file_search *search, const struct target_request *
 }
 
 /* A 32-bit process has another vDSO, of which perf keeps no copy. */
-static int find_vdso(const struct file_search *search, const struct target_request *request)
+static int find_vdso(const struct recorded_files *search, const struct target_request *request)
 {
 	struct choice choice = { request->build_id, -ENOENT };
 
@@ -144,7 +144,8 @@ struct present_process {
 	uid_t uid;
 };
 
-static struct present_process find_present_process(const struct file_search *search, uint32_t pid)
+static struct present_process find_present_process(const struct recorded_files *search,
+						   uint32_t pid)
 {
 	const struct file_origin *origin = search->origin;
 	struct proc_status status;
@@ -166,7 +167,7 @@ static struct present_process find_present_process(const struct file_search *sea
 }
 
 /* Anyone can write in /tmp, and a perf map has no build id. */
-static int open_perf_map(struct file_search *search, const struct target_request *request)
+static int open_perf_map(struct recorded_files *search, const struct target_request *request)
 {
 	const struct file_origin *origin = search->origin;
 	int sysroot_fd = search->places->sysroot_fd;
@@ -195,7 +196,7 @@ static int open_perf_map(struct file_search *search, const struct target_request
 static int open_for_pipeline(struct target *target, const struct target_request *request,
 			     uint32_t *root)
 {
-	struct file_search *search = container_of(target, struct file_search, target);
+	struct recorded_files *search = container_of(target, struct recorded_files, target);
 
 	switch (request->what) {
 	case OPENER_MAPPED_FILE:
@@ -221,10 +222,10 @@ static int open_for_pipeline(struct target *target, const struct target_request 
 	}
 }
 
-void file_search_init(struct file_search *search, const struct search_places *places,
-		      const struct file_origin *origin, const struct recorded_kernel *kernel)
+void recorded_files_init(struct recorded_files *search, const struct search_places *places,
+			 const struct file_origin *origin, const struct recorded_kernel *kernel)
 {
-	*search = (struct file_search){
+	*search = (struct recorded_files){
 		.target = { .open = open_for_pipeline,
 			    .has_measured_waits = true,
 			    .debug_directories = places->debug_directories },
