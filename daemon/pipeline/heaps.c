@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/heap_mappings.h"
-#include "daemon/pipeline/own_heaps.h"
+#include "daemon/runtimes/runtimes.h"
 
 #define MAX_HELD_BLOCKS (1U << 20)
 /* A program that is younger may still be loading its libraries. */
@@ -46,7 +46,7 @@ void heaps_deinit(struct heaps *heaps)
 static void see_file(void *context, const struct mapped_file *file)
 {
 	struct heaps *heaps = context;
-	const char *notice = own_heap_notice(file, !heaps->expects_sampler);
+	const char *notice = runtimes_heap_notice(file, !heaps->expects_sampler);
 
 	if (notice)
 		publisher_notice(heaps->publisher, PROFD_ERROR_RUNTIME_HINT, "%s", notice);

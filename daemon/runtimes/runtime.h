@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/code/address_space.h"
+#include "daemon/runtimes/own_heap.h"
 #include "daemon/wire/walkers.h"
 
 /* What the pipeline lends to every runtime. Embed it in a structure of your own. */
@@ -61,6 +62,7 @@ struct runtime {
 struct runtime_type {
 	size_t size; /* of its state, which begins zeroed but for the host */
 	void (*deinit)(struct runtime *runtime);
+	const struct own_heap *own_heaps; /* from OWN_HEAPS() */
 
 	/* Finding the runtime in a live process. */
 

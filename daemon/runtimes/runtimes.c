@@ -5,14 +5,22 @@
 
 #include "daemon/target/proc_files.h"
 
-extern const struct runtime_type php_runtime, ruby_runtime, v8_runtime;
-extern const struct runtime_type hotspot_runtime, perf_map_runtime, python_runtime;
+/* Each row defines NAME_runtime. Generated code goes to the first that claims it. */
+#define RUNTIMES(ROW) \
+	ROW(go)       \
+	ROW(php)      \
+	ROW(ruby)     \
+	ROW(python)   \
+	ROW(hotspot)  \
+	ROW(v8)       \
+	ROW(perf_map) /* last, since it claims any */
 
-/* Generated code goes to the first that claims it, and perf maps claim any. */
-static const struct runtime_type *const types[] = {
-	&php_runtime,     &ruby_runtime, &python_runtime,
-	&hotspot_runtime, &v8_runtime,   &perf_map_runtime,
-};
+#define DECLARE_RUNTIME(name) extern const struct runtime_type name##_runtime;
+#define RUNTIME_ADDRESS(name) &name##_runtime,
+
+RUNTIMES(DECLARE_RUNTIME)
+
+static const struct runtime_type *const types[] = { RUNTIMES(RUNTIME_ADDRESS) };
 
 #define RUNTIME_COUNT ARRAY_SIZE(types)
 
@@ -344,6 +352,23 @@ void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *proc
 {
 	for_each_with_hook(i, exit)
 		types[i]->exit(runtimes->states[i], process);
+}
+
+static bool keeps_heap(const struct own_heap *heap, const struct mapped_file *file)
+{
+	if (heap->is_in)
+		return heap->is_in(file);
+	return !fnmatch(heap->file_names, basename(file->path), FNM_EXTMATCH);
+}
+
+const char *runtimes_heap_notice(const struct mapped_file *file, bool has_probes)
+{
+	for_each_with_hook(i, own_heaps)
+		for (const struct own_heap *heap = types[i]->own_heaps; heap->with_sampler; heap++)
+			if (keeps_heap(heap, file))
+				return has_probes && heap->with_probes ? heap->with_probes
+								       : heap->with_sampler;
+	return NULL;
 }
 
 bool runtimes_are_in_use(const struct runtimes *runtimes)

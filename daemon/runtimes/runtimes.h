@@ -63,6 +63,12 @@ int runtimes_fork(struct runtimes *runtimes, const struct runtime_process *paren
 int runtimes_exec(struct runtimes *runtimes, const struct runtime_process *process);
 void runtimes_exit(struct runtimes *runtimes, const struct runtime_process *process);
 
+/*
+ * What a session that follows memory misses in a process that runs @file, as a notice; or NULL. The
+ * file has been indexed. A session @has_probes, or else the preloaded sampler.
+ */
+const char *runtimes_heap_notice(const struct mapped_file *file, bool has_probes);
+
 bool runtimes_are_in_haste(struct runtimes *runtimes);
 
 /* Whether any runtime has been met, or memory that may come to hold generated code. */

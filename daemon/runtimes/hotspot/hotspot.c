@@ -209,6 +209,7 @@ static void maintain(struct runtime *runtime)
 const struct runtime_type hotspot_runtime = {
 	.size = sizeof(struct hotspot),
 	.deinit = deinit,
+	.own_heaps = OWN_HEAPS({ .file_names = "libjvm.so", HEAP_SEEN_BY_ATTACH("the JVM") }),
 	.file_names = (const char *const[]){ "libjvm.so", NULL },
 	.recognise = recognise,
 	.attach = attach,

@@ -159,6 +159,10 @@ static int settle(struct runtime *runtime, bool session_ends)
 const struct runtime_type perf_map_runtime = {
 	.size = sizeof(struct perf_map),
 	.deinit = deinit,
+	.own_heaps = OWN_HEAPS(
+		{ .file_names = "libcoreclr.so", .with_sampler = HEAP_NOT_SEEN(".NET") },
+		{ .file_names = "beam.smp", .with_sampler = HEAP_NOT_SEEN("Erlang") },
+		{ .file_names = "?(lib)luajit*", .with_sampler = HEAP_NOT_SEEN("LuaJIT") }),
 	.step_generated = step_generated,
 	.locate_generated = locate_generated,
 	.count_stack = count_stack,

@@ -138,6 +138,8 @@ static int step_generated(struct runtime *runtime, const struct runtime_process 
 const struct runtime_type php_runtime = {
 	.size = sizeof(struct interpreter),
 	.deinit = interpreter_deinit,
+	.own_heaps = OWN_HEAPS({ .file_names = "?(lib)php?(-fpm|-cgi)*([.0-9])?(.so)",
+				 .with_sampler = HEAP_NOT_SEEN("PHP") }),
 	.file_names = (const char *const[]){ "php*", "libphp*", NULL },
 	.recognise = recognise,
 	.attach = attach,

@@ -97,6 +97,10 @@ static int name_thread(struct runtime *runtime, const struct runtime_process *pr
 const struct runtime_type python_runtime = {
 	.size = sizeof(struct python),
 	.deinit = deinit,
+	.own_heaps = OWN_HEAPS(
+		{ .file_names = "?(lib)python[23]*([.0-9a-z])",
+		  .with_sampler = "Python's small objects are seen only as the arenas that hold "
+				  "them; start it with PYTHONMALLOC=malloc to see each" }),
 	.file_names = (const char *const[]){ "python*", "libpython*", NULL },
 	.recognise = recognise,
 	.attach = attach,

@@ -132,6 +132,8 @@ static int step_generated(struct runtime *runtime, const struct runtime_process 
 const struct runtime_type ruby_runtime = {
 	.size = sizeof(struct interpreter),
 	.deinit = interpreter_deinit,
+	.own_heaps = OWN_HEAPS({ .file_names = "@(ruby*([.0-9])|libruby*.so*)",
+				 .with_sampler = HEAP_NOT_SEEN("Ruby") }),
 	.file_names = (const char *const[]){ "ruby*", "libruby*", NULL },
 	.recognise = recognise,
 	.attach = attach,

@@ -185,6 +185,8 @@ static bool is_in_haste(struct runtime *runtime)
 const struct runtime_type v8_runtime = {
 	.size = sizeof(struct v8),
 	.deinit = deinit,
+	.own_heaps = OWN_HEAPS({ .file_names = "@(node|nodejs|libnode.so*)",
+				 .with_sampler = HEAP_NOT_SEEN("V8") }),
 	.file_names = (const char *const[]){ "node", "nodejs", "libnode.so*", NULL },
 	.recognise = recognise,
 	.attach = attach,
