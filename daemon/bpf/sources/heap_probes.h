@@ -161,7 +161,7 @@ static __always_inline __u64 claim_jvm_bytes(struct heap_thread *thread, __u8 ta
 
 __noinline int weigh_runtime_allocation(__u32 tag, struct heap_report *report)
 {
-	if (!report || tag < HEAP_PROBE_JVM_BUFFER)
+	if (!report || !(HEAP_PROBE_BIT(tag) & HEAP_PROBES_IN_RUNTIME))
 		return false;
 
 	struct heap_thread *thread = tag == HEAP_PROBE_GO ? NULL : heap_thread();
@@ -183,9 +183,9 @@ int probe_heap(void *context)
 		report_release(hit.place.tag);
 	if (!is_reported)
 		return 0;
-	if (hit.place.tag < HEAP_PROBE_FREE
-		    ? follow_allocation(bpf_get_attach_cookie(context), hit.member->pid, &report)
-		    : weigh_runtime_allocation(hit.place.tag, &report)) {
+	if (HEAP_PROBE_BIT(hit.place.tag) & HEAP_PROBES_AT_ENTRY
+		    ? weigh_runtime_allocation(hit.place.tag, &report)
+		    : follow_allocation(bpf_get_attach_cookie(context), hit.member->pid, &report)) {
 		struct draft draft = {
 			.header = record_header(BPF_RECORD_SAMPLE, memory_attribute, hit.member),
 			.payload_type = BPF_SECTION_HEAP,

@@ -52,9 +52,11 @@ static int plan(struct planner *planner, struct measure *measure)
 		enum heap_probe tag = functions[i].tag;
 		/* Without free, every block would pass for a leak. */
 		const struct probe_pattern pattern = {
-			.kind = tag < HEAP_PROBE_FREE ? PROBE_CALL : PROBE_ENTRY,
-			.flags = PROBE_OPTIONAL | PROBE_READS_ARGUMENTS |
-				 (tag < HEAP_PROBE_JVM_BUFFER ? PROBE_TOGETHER : 0),
+			.kind = HEAP_PROBE_BIT(tag) & HEAP_PROBES_AT_ENTRY ? PROBE_ENTRY
+									   : PROBE_CALL,
+			.flags =
+				PROBE_OPTIONAL | PROBE_READS_ARGUMENTS |
+				(HEAP_PROBE_BIT(tag) & HEAP_PROBES_IN_RUNTIME ? 0 : PROBE_TOGETHER),
 			.tag = tag,
 		};
 
