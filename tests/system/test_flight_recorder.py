@@ -10,7 +10,7 @@ import pytest
 from harness import wait_until
 from harness.fuse import READ, Fuse
 from harness.plugins import PluginHost, build_plugin
-from harness.service import ALICE, ROOT, Code, Service, Subject, children, has_ended
+from harness.service import ALICE, ROOT, Code, Service, Subject, children, has_ended, status
 
 
 def states(service):
@@ -47,6 +47,7 @@ def test_the_window_of_a_crashed_target_stays_until_it_is_stopped(root, user, wa
 
         wait_until(lambda: not holdings(service.pid, worker))
         wait_until(lambda: list(children(service.pid)) == ["profd-worker"])
+        assert status(service.pid)["VmPin"] == "0 kB"
         assert " ended " in root.profctl("session", "list", "--socket", service.path).stdout
         for method in ("pause", "subscribe", "mappings"):
             assert "has ended" in client.refusal(Code.WRONG_STATE, method, session=session)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
+from harness.captures import start_daemon
 from harness.service import (ACCESS, ALICE, BOB, ROOT, SANITIZED, Code, Service, Subject, children,
                              has_ended, status)
 
@@ -120,6 +121,7 @@ def holdings(service):
     with contextlib.suppress(FileNotFoundError):
         return {"descriptors": sorted(os.readlink(link) for link in (proc / "fd").iterdir()),
                 "rings": re.findall(r"anon_inode:.*", (proc / "maps").read_text()),
+                "locked": status(service.pid)["VmPin"],
                 "threads": status(service.pid)["Threads"], "children": children(service.pid)}
 
 
@@ -150,6 +152,15 @@ def run_one_session(service, subject, user, way, ending):
                 service.call("stop", user, session=session)
             if ending in ("stop", "worker", "opener"):
                 expect_end(client, "failed" if ending == "worker" else "stopped")
+
+
+@pytest.mark.parametrize("anyone", ["ordinary"], indirect=True)
+def test_a_users_own_daemon_gets_its_locked_memory_back(anyone):
+    daemon, target = start_daemon(anyone), anyone.start("sleep", "100")
+    for _ in range(8):
+        anyone.profctl("attach", target.pid, "-d", "0.02", "-o", "sleep.profd")
+        wait_until(lambda: not children(daemon.pid))
+    wait_until(lambda: status(daemon.pid)["VmPin"] == "0 kB")
 
 
 @pytest.mark.parametrize("count", [18, pytest.param(1000, marks=pytest.mark.slow)])

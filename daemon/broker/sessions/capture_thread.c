@@ -337,12 +337,7 @@ static void maintain(struct capture_state *state, uint64_t now_ns)
 		capture_maintain(state->capture);
 		return;
 	}
-	/*
-	 * The worker finishes while we close the events. But a ring that it has yet to map would be
-	 * freed with our mapping, samples and all.
-	 */
-	if (!worker_queue_has_delivered(&state->queue))
-		return;
+	/* The worker finishes while we close the events. Its rings stay mapped. */
 	destroy_capture(state);
 	send_result(state, CAPTURE_CLOSED, 0, 0);
 }

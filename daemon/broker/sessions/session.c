@@ -9,6 +9,7 @@
 #include "daemon/broker/sessions/dispatcher.h"
 #include "daemon/broker/sessions/end_watch.h"
 #include "daemon/broker/sessions/helpers.h"
+#include "daemon/capture/perf/shared_rings.h"
 
 /* How long a worker may take to exit when nobody is left to hear it, and a helper once it is
  * killed. */
@@ -48,6 +49,9 @@ struct session {
 	struct end_watch end_watch;
 	struct helpers helpers;
 	struct dispatcher dispatcher;
+	struct shared_rings shared_rings;
+	bool is_capture_closed;
+	bool is_window_sealed; /* so the worker has unmapped its rings */
 
 	struct connection *starter; /* until its request is answered */
 	void (*finished)(void *context, struct session *session, bool failed);
@@ -65,6 +69,7 @@ void session_destroy(struct session *session)
 	watch_cancel(&session->deadline);
 	dispatcher_deinit(&session->dispatcher);
 	helpers_deinit(&session->helpers);
+	shared_rings_deinit(&session->shared_rings);
 	end_watch_deinit(&session->end_watch);
 	target_set_deinit(&session->targets);
 	charge_deinit(&session->charge);
@@ -235,6 +240,13 @@ static void on_worker_exit(void *context, const siginfo_t *how)
 	destroy_if_idle(session);
 }
 
+/* A session that only keeps its window may last for days. */
+static void release_unread_rings(struct session *session)
+{
+	if (session->is_capture_closed && session->is_window_sealed && !session->helpers.opener.pid)
+		shared_rings_deinit(&session->shared_rings);
+}
+
 static void on_opener_exit(void *context, const siginfo_t *how)
 {
 	static const char text[] = "the session's opener has died, so code that is loaded from now "
@@ -248,6 +260,7 @@ static void on_opener_exit(void *context, const siginfo_t *how)
 	if (!capture_is_over(session) && (how->si_code != CLD_EXITED || how->si_status))
 		capture_thread_send(&session->dispatcher.capture, &order, CAPTURE_ORDER_SIZE(text),
 				    -1);
+	release_unread_rings(session);
 	destroy_if_idle(session);
 }
 
@@ -422,6 +435,8 @@ static void on_capture_result(struct dispatcher *dispatcher, const struct captur
 	case CAPTURE_CLOSED:
 		target_set_deinit(&session->targets);
 		session->charge.target_count = 0;
+		session->is_capture_closed = true;
+		release_unread_rings(session);
 		break;
 	}
 }
@@ -437,7 +452,11 @@ static void on_capture_exit(struct dispatcher *dispatcher)
 /* A kept window needs no files, so no privileged process need stay for it. */
 static void on_window_sealed(struct dispatcher *dispatcher)
 {
-	child_kill(&session_of(dispatcher)->helpers.opener);
+	struct session *session = session_of(dispatcher);
+
+	session->is_window_sealed = true;
+	child_kill(&session->helpers.opener);
+	release_unread_rings(session);
 }
 
 static void on_last_stream_ended(struct dispatcher *dispatcher)
@@ -497,6 +516,7 @@ static int start_capture(struct session *session)
 		.cgroup_fd = session->targets.cgroup_fd,
 		.cpus = start->cpus,
 		.opener_fd = session->helpers.grants_socket,
+		.shared_rings = &session->shared_rings,
 		.on_exec = start->on_exec,
 		.frequency_hz = start_options_clock_hz(start),
 		.frequency_is_default = !start->frequency,

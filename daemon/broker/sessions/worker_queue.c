@@ -1,8 +1,6 @@
 #include "daemon/broker/sessions/worker_queue.h"
 
 #include <fcntl.h>
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "common/packet.h"
@@ -41,14 +39,6 @@ void worker_queue_deinit(struct worker_queue *queue)
 void worker_queue_flush(struct worker_queue *queue)
 {
 	empty_backlog(queue, true);
-}
-
-bool worker_queue_has_delivered(const struct worker_queue *queue)
-{
-	int unread_bytes;
-
-	return !worker_queue_has_backlog(queue) && !ioctl(queue->socket, SIOCOUTQ, &unread_bytes) &&
-	       !unread_bytes;
 }
 
 int worker_queue_send(struct worker_queue *queue, const struct worker_message *message, size_t size,

@@ -19,9 +19,6 @@ int worker_queue_send(struct worker_queue *queue, const struct worker_message *m
 /* Call when the socket has room, as long as there is a backlog. */
 void worker_queue_flush(struct worker_queue *queue);
 
-/* Whether the worker has read every message. */
-bool worker_queue_has_delivered(const struct worker_queue *queue);
-
 static inline bool worker_queue_has_backlog(const struct worker_queue *queue)
 {
 	return queue->backlog.size;

@@ -137,6 +137,7 @@ int perf_events_open_sideband(struct perf_events *perf, struct task_list *tasks,
 		.wanted_bytes = wanted_sideband_ring_bytes(setup->host),
 		.least_bytes = MIN_SIDEBAND_RING_BYTES,
 		.budget_bytes = budget_bytes,
+		.shared = setup->relays ? NULL : setup->spec->shared_rings,
 	};
 	struct event_set_spec sideband = perf_setup_sideband(setup);
 	int error = 0;
@@ -163,6 +164,7 @@ int perf_events_open_forks(struct perf_events *perf, struct task_list *tasks, si
 		.on_boot_clock = true,
 		.wanted_bytes = wanted_fork_ring_bytes(perf->setup.host),
 		.budget_bytes = budget_bytes,
+		.shared = perf->setup.spec->shared_rings,
 	};
 	const struct event_set_spec forks = perf_setup_forks(&perf->setup);
 	int error = rings_open(rings, &request, perf->setup.host, NULL, failure);
@@ -222,6 +224,7 @@ int perf_events_open_samplers(struct perf_events *perf, const struct bpf_program
 		.wanted_bytes = wanted_sample_ring_bytes(setup->plan, setup->host),
 		.least_bytes = MIN_SAMPLE_RING_BYTES,
 		.budget_bytes = budget_bytes,
+		.shared = setup->spec->shared_rings,
 	};
 	int error = 0;
 

@@ -46,10 +46,12 @@ int rings_fd(const struct rings *rings, int cpu)
 void rings_deinit(struct rings *rings)
 {
 	vector_for_each(ring, &rings->by_cpu) {
-		munmap(ring->mapping, mapping_bytes(rings));
+		if (!rings->are_shared)
+			munmap(ring->mapping, mapping_bytes(rings));
 		close(ring->fd);
 	}
 	vector_deinit(&rings->by_cpu);
+	rings->are_shared = false;
 }
 
 /* -ENOSPC means that smaller rings might do. */
@@ -84,6 +86,17 @@ static int open_each(struct rings *rings, const struct ring_request *request,
 	return 0;
 }
 
+static int share_mappings(struct rings *rings, struct shared_rings *shared)
+{
+	if (vector_reserve(&shared->mappings, shared->mappings.count + rings->by_cpu.count))
+		return -ENOMEM;
+	vector_for_each(ring, &rings->by_cpu)
+		shared->mappings.items[shared->mappings.count++] =
+			(struct iovec){ ring->mapping, mapping_bytes(rings) };
+	rings->are_shared = true;
+	return 0;
+}
+
 int rings_open(struct rings *rings, const struct ring_request *request, const struct host *host,
 	       const struct worker_sender *sender, struct failure *failure)
 {
@@ -104,6 +117,8 @@ int rings_open(struct rings *rings, const struct ring_request *request, const st
 			CPU_COUNT(&host->cpus) * least / KIB,
 			host->privileged ? "the limit in profd.conf"
 					 : "`ulimit -l` or kernel.perf_event_mlock_kb");
+	if (!error && request->shared)
+		error = share_mappings(rings, request->shared);
 	vector_for_each(ring, &rings->by_cpu)
 		if (!error && sender)
 			error = send_ring(sender, request->kind, rings->data_bytes, ring->fd);

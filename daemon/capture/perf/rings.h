@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/vector.h"
+#include "daemon/capture/perf/shared_rings.h"
 #include "daemon/capture/plan/spec.h"
 #include "daemon/host/host.h"
 
@@ -18,6 +19,7 @@ struct cpu_ring {
 struct rings {
 	VECTOR(struct cpu_ring) by_cpu;
 	size_t data_bytes; /* of each */
+	bool are_shared;   /* so their mappings are not ours to end */
 };
 
 struct ring_request {
@@ -25,7 +27,8 @@ struct ring_request {
 	bool on_boot_clock;  /* as then the events that write to them must be */
 	size_t wanted_bytes; /* a power of two, halved until the limits allow it */
 	size_t least_bytes;
-	size_t budget_bytes; /* for all CPUs together */
+	size_t budget_bytes;         /* for all CPUs together */
+	struct shared_rings *shared; /* NULL if no helper will map them */
 };
 
 /* Opens them and, unless @sender is NULL, tells the worker. */

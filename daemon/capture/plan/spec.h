@@ -50,9 +50,10 @@ struct capture_helpers {
 struct capture_spec {
 	const struct capture_target *targets; /* none means the whole system */
 	size_t target_count;
-	int cgroup_fd;    /* or -1 */
-	const char *cpus; /* or NULL */
-	int opener_fd;    /* for daemon/wire/opener_grants.h */
+	int cgroup_fd;                     /* or -1 */
+	const char *cpus;                  /* or NULL */
+	int opener_fd;                     /* for daemon/wire/opener_grants.h */
+	struct shared_rings *shared_rings; /* takes the rings that the helpers map */
 	bool on_exec;
 	uint32_t frequency_hz;     /* 0 for no clock */
 	bool frequency_is_default; /* so it may be lowered to what the kernel allows */
