@@ -218,6 +218,7 @@ static const struct event_member process_members[] = {
 	MEMBER(TEXT, process, cgroup),
 	MEMBER(TEXT, process, unit),
 	MEMBER(TEXT, process, container),
+	MEMBER(BOOL, process, moved),
 };
 
 static const struct event_member pause_members[] = {
@@ -253,7 +254,7 @@ static const struct event_layout layouts[EVENT_TYPE_COUNT] = {
 	LAYOUT(PROGRESS, "Progress", progress_members, .added_count = 1),
 	LAYOUT(EPOCH, "Epoch", epoch_members),
 	LAYOUT(END, "End", end_members),
-	LAYOUT(PROCESS, "Process", process_members),
+	LAYOUT(PROCESS, "Process", process_members, .added_count = 1),
 	LAYOUT(PAUSE, "Pause", pause_members),
 	LAYOUT(RESUME, "Resume", pause_members),
 	LAYOUT(FREE, "Free", free_members),

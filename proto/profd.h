@@ -255,11 +255,13 @@ struct profd_thread {
 
 /*
  * What a process runs, and where it belongs. It follows the Command of a new process or an exec,
- * perhaps after some samples, and replaces any earlier one. What is not known is "".
+ * perhaps after some samples, and replaces any earlier one unless it has @moved. What is not known
+ * is "".
  */
 struct profd_process {
 	uint64_t time_ns;
 	uint32_t pid;
+	bool moved; /* to this cgroup, so the earlier one still holds for the earlier samples */
 	const char *executable; /* the path, as the process sees it */
 	const char *cgroup;     /* "/system.slice/redis.service" */
 	const char *unit;       /* of systemd: "redis.service" */

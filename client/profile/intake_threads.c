@@ -24,7 +24,8 @@ static uint32_t name_thread(struct profile *profile, struct profile_thread threa
 		return 0;
 	thread.key = key_mix(thread.birth_key, profile_text_key(profile, thread.name));
 
-	uint32_t id = find_or_add(&profile->threads, &intake->known_threads, thread.key, thread);
+	uint64_t key = key_mix(thread.key, profile->processes.items[thread.process].moves);
+	uint32_t id = find_or_add(&profile->threads, &intake->known_threads, key, thread);
 
 	return id && !map_set(&intake->tasks, thread.tid, live_task(intake, id)) ? id : 0;
 }
@@ -42,12 +43,24 @@ static uint32_t begin_thread(struct profile *profile, uint32_t pid, uint32_t tid
 	return thread.process ? name_thread(profile, thread, 0) : 0;
 }
 
+static uint32_t follow_move(struct profile *profile, uint32_t pid, uint32_t id)
+{
+	struct profile_thread thread = profile->threads.items[id];
+
+	thread.process = (uint32_t)map_get(&profile->intake->processes, pid);
+	return name_thread(profile, thread, thread.name);
+}
+
 int intake_find_thread(struct profile *profile, uint32_t pid, uint32_t tid, uint32_t *ret)
 {
 	uint32_t id = (uint32_t)map_get(&profile->intake->tasks, tid);
+	const struct profile_process *process =
+		&profile->processes.items[profile->threads.items[id].process];
 
-	if (!id || profile->processes.items[profile->threads.items[id].process].pid != pid)
+	if (!id || process->pid != pid)
 		id = begin_thread(profile, pid, tid, false);
+	else if (process->is_superseded)
+		id = follow_move(profile, pid, id);
 	*ret = id;
 	return id ? 0 : -ENOMEM;
 }
@@ -95,11 +108,27 @@ int intake_thread_event(struct profile *profile, const struct profd_event *event
 	return task ? map_set(tasks, event->thread.tid, (uint32_t)task) : 0;
 }
 
+/* The samples so far keep the old record, and with it the old cgroup. */
+static uint32_t move_process(struct profile *profile, uint32_t id)
+{
+	struct profile_process process = profile->processes.items[id];
+
+	process.moves++;
+	if (vector_push(&profile->processes, process) ||
+	    map_set(&profile->intake->processes, process.pid, profile->processes.count - 1))
+		return 0;
+	profile->processes.items[id].is_superseded = true;
+	return (uint32_t)profile->processes.count - 1;
+}
+
 int intake_process(struct profile *profile, const struct profd_process *given)
 {
 	uint32_t id = (uint32_t)map_get(&profile->intake->processes, given->pid)
 			      ?: begin_process(profile, given->pid);
+	uint32_t cgroup = profile->processes.items[id].cgroup;
 
+	if (given->moved && cgroup && strcmp(profile_text(profile, cgroup), given->cgroup ?: ""))
+		id = move_process(profile, id);
 	if (!id)
 		return -ENOMEM;
 

@@ -127,7 +127,9 @@ struct profile_stack {
 /* An exec begins a new one. */
 struct profile_process {
 	uint32_t pid;
-	uint32_t name; /* string */
+	uint32_t moves;     /* to another cgroup; each begins a new record, with the same key */
+	bool is_superseded; /* by such a record */
+	uint32_t name;      /* string */
 	/* These are strings too, or 0 if unknown. */
 	uint32_t executable;
 	uint32_t cgroup;
@@ -136,7 +138,7 @@ struct profile_process {
 	uint64_t key;
 };
 
-/* A thread under one name: a rename begins a new one. */
+/* A thread under one name and in one cgroup: a rename or a move begins a new one. */
 struct profile_thread {
 	uint32_t tid;
 	uint32_t process;

@@ -15,6 +15,8 @@
 #define READ_INTERVAL_PER_AGE 3
 #define MIN_READ_INTERVAL_NS (100 * NS_PER_MS)
 #define MAX_READ_INTERVAL_NS (5 * NS_PER_S)
+/* A launcher may put a program in its place only after starting it, which is no move. */
+#define PLACING_NS NS_PER_S
 /* Now and then, two sets of cgroups have the same mark. */
 #define SETTLED_NS (60 * NS_PER_S)
 /* The reads of one process take turns, so that an older answer cannot replace a newer one. */
@@ -96,10 +98,11 @@ static bool is_known(const struct identity *identity)
 	return identity->executable || identity->cgroup;
 }
 
-static void publish(struct identities *identities, const struct identity *identity)
+static void publish(struct identities *identities, const struct identity *identity, bool moved)
 {
 	struct profd_event event = describe(identities, identity);
 
+	event.process.moved = moved;
 	if (is_known(identity))
 		publisher_put(identities->publisher, &event);
 }
@@ -144,6 +147,15 @@ static bool take_cgroup(struct identities *identities, struct identity *identity
 	return true;
 }
 
+/* Whether the cgroup that we know was read for this very process, and was where it worked. */
+static bool has_found_its_place(const struct identities *identities,
+				const struct identity *identity)
+{
+	return identity->cgroup && !identity->parent_pid &&
+	       (!identity->program_since_ns ||
+		identity->program_since_ns + PLACING_NS <= identities->publisher->now_ns);
+}
+
 static void apply_read(struct identities *identities, struct identity_read *read)
 {
 	struct identity *identity = map_get_pointer(&identities->by_pid, read->pid);
@@ -153,14 +165,16 @@ static void apply_read(struct identities *identities, struct identity_read *read
 	if (!identity || !end)
 		return;
 
+	bool was_placed = has_found_its_place(identities, identity);
 	bool changed = take_cgroup(identities, identity, end + 1);
+	bool moved = was_placed && changed;
 	bool is_current =
 		identity->program_since_ns + identities->publisher->start_ns <= read->asked_ns;
 
 	if ((is_current || !identity->program_since_ns) && !identity->awaits_program)
 		changed |= take_executable(identity, executable);
 	if (changed)
-		publish(identities, identity);
+		publish(identities, identity, moved);
 	/* /proc may have shown a later place than the sample's, so news needs a second read. */
 	identity->settled_mark = is_current && !changed && identity->executable ? read->mark : 0;
 	identity->settled_until_ns = identities->publisher->now_ns + SETTLED_NS;
@@ -304,7 +318,7 @@ static void inherit(struct identities *identities, struct identity *identity)
 		identity->settled_mark = parent->settled_mark;
 		identity->settled_until_ns = parent->settled_until_ns;
 	}
-	publish(identities, identity);
+	publish(identities, identity, false);
 }
 
 void identities_add(struct identities *identities, struct identity *identity, uint32_t pid,
@@ -367,7 +381,7 @@ void identities_map_file(struct identities *identities, struct identity *identit
 		return;
 	identity->executable = strndup(path, proc_path_length(path));
 	identity->awaits_program = false;
-	publish(identities, identity);
+	publish(identities, identity, false);
 }
 
 void identities_doubt(struct identities *identities)

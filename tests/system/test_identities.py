@@ -10,6 +10,7 @@ import pytest
 
 from harness import wait_until
 from harness.captures import JsonCapture
+from harness.reports import costs
 from harness.service import ROOT, Service, Subject
 from harness.stream import Stream
 
@@ -104,6 +105,34 @@ def test_a_move_shows_after_the_cgroup_has_long_been_known(root, cgroups):
     wait_until(lambda: capture.events("Process")[-1]["unit"] == "second.service")
     assert [event["unit"] for event in capture.stream().of_type("Process")] == [
         "first.service", "second.service"]
+
+
+def test_samples_from_before_a_move_stay_in_their_unit(root, cgroups):
+    subject = Subject(root, ROOT)
+    first, second = cgroups("first.service"), cgroups("second.service")
+    (first / "cgroup.procs").write_text(str(subject.pid))
+    print("burn\n" * 500, file=subject.process.stdin, flush=True)
+    with Service(root) as service, service.connect() as client:
+        session = client.start(subject.pid, keep_ms=600_000)
+        client.read_until('"unit":"first.service"')
+        client.read_until('"type":"Sample"')
+        (second / "cgroup.procs").write_text(str(subject.pid))
+        client.read_until('"moved":true')
+        while b'"type":"Sample"' not in client.input.readline():
+            assert subject.process.poll() is None
+        root.profctl("session", "save", session, "--socket", service.path, "-o", "moved.profd")
+
+    stream = root.read("moved.profd")
+    [move] = [event for event in stream.of_type("Process") if event["moved"]]
+    before = sum(event["type"] == "Sample" for event in stream.events[:stream.events.index(move)])
+    total = len(stream.samples())
+
+    def samples_by(*options):
+        return {name: own for name, (own, _) in costs(root, "moved.profd", "--by", *options).items()}
+
+    assert samples_by("unit") == {"first.service": before, "second.service": total - before}
+    assert list(samples_by("thread", "--unit", "first.service").values()) == [before]
+    assert [*samples_by("process").values(), *samples_by("thread").values()] == [total, total]
 
 
 def test_a_child_of_systemd_is_not_taken_to_stay_in_its_cgroup(root, cgroups):
