@@ -137,24 +137,34 @@ static pid_t their_pid(const struct search *search, pid_t pid)
 	return (pid_t)map_get(&search->named, pid);
 }
 
+static void put_command_line(pid_t pid, struct buffer *out)
+{
+	char words[56];
+	size_t size = read_command_line(pid, words, sizeof(words));
+
+	while (size && (!words[size - 1] || words[size - 1] == ' '))
+		size--;
+	for (size_t at = 0; at < size; at++)
+		words[at] = words[at] ?: ' ';
+	buffer_printf(out, " (%.*s)", (int)size, words);
+}
+
 static void explain_several(const struct search *search, const pid_t *pids, size_t count,
 			    struct buffer *why)
 {
 	buffer_printf(why, "'%s' fits %zu processes:", search->name, count);
 	for (size_t i = 0; i < MIN(count, MAX_LISTED); i++) {
-		char words[56];
-		size_t size = read_command_line(pids[i], words, sizeof(words));
-
-		while (size && (!words[size - 1] || words[size - 1] == ' '))
-			size--;
-		for (size_t at = 0; at < size; at++)
-			words[at] = words[at] ?: ' ';
-		buffer_printf(why, "%s %d (%.*s)", i ? "," : "", their_pid(search, pids[i]),
-			      (int)size, words);
+		buffer_printf(why, "%s %d", i ? "," : "", their_pid(search, pids[i]));
+		if (search->filter->is_for_person)
+			put_command_line(pids[i], why);
 	}
-	buffer_printf(why, "%s; give one pid instead, or several as %d,%d",
-		      count > MAX_LISTED ? ", ..." : "", their_pid(search, pids[0]),
-		      their_pid(search, pids[1]));
+	if (count > MAX_LISTED)
+		buffer_put_text(why, ", ...");
+	if (search->filter->is_for_person)
+		buffer_printf(why, "; give one pid instead, or several as %d,%d",
+			      their_pid(search, pids[0]), their_pid(search, pids[1]));
+	else
+		buffer_put_text(why, "; give \"pids\" instead");
 }
 
 int process_search(const char *name, const struct process_filter *filter, struct buffer *why,

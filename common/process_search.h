@@ -8,6 +8,9 @@
 struct process_filter {
 	pid_t (*identify)(const void *context, const struct proc_status *process);
 	const void *context;
+	/* A refusal then quotes command lines, which can hold secrets, and gives profctl's remedy.
+	 */
+	bool is_for_person;
 };
 
 /*

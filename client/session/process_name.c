@@ -25,9 +25,9 @@ static pid_t skip_our_own(const void *context, const struct proc_status *process
 
 static int resolve_name(const char *name, json_t *pids, struct buffer *why)
 {
+	const struct process_filter filter = { .identify = skip_our_own, .is_for_person = true };
 	pid_t pid;
-	int error = process_search(name, &(struct process_filter){ .identify = skip_our_own }, why,
-				   &pid);
+	int error = process_search(name, &filter, why, &pid);
 
 	return error ?: append_pid(pids, pid);
 }

@@ -162,9 +162,14 @@ def test_a_name_means_only_processes_that_the_caller_may_profile(service):
 
     sandbox = Subject(machine, ROOT, "unshare", "-pf", *become(ALICE), program=program)
     [inner] = children(sandbox.pid)[name[:15]]
-    listed = re.findall(r"(\d+) \(", client.refusal(Code.NO_SUCH_TARGET, "start", name=name))
-    assert set(map(int, listed)) == {alices.pid, inner}
-    assert f" {bobs.pid} (" in service.connect().refusal(Code.NO_SUCH_TARGET, "start", name=name)
+
+    def listed_pids(asker):
+        refusal = asker.refusal(Code.NO_SUCH_TARGET, "start", name=name)
+        # It holds nothing but pids, since a command line can hold a secret.
+        return set(map(int, re.search(r"processes: (.*);", refusal)[1].split(", ")))
+
+    assert listed_pids(client) == {alices.pid, inner}
+    assert bobs.pid in listed_pids(service.connect())
 
     enter = ["nsenter", "-t", inner, "-p", *become(ALICE)]
     assert "result" in ask(service, enter, "start", name=name, detach=True)
