@@ -373,7 +373,7 @@ static int write_otlp(const struct export_input *input, FILE *out)
 
 const struct export_format otlp_export = {
 	.name = "otlp",
-	.summary = "OpenTelemetry's profiles, as agent --push sends them",
+	.summary = "OpenTelemetry's profiles, as the agent pushes them",
 	.suffixes = { ".otlp" },
 	.binary = true,
 	.holds_only_sums = true,

@@ -68,6 +68,7 @@ def test_completion(machine, shell):
                             ("run -e page-f", "aults"), ("export --format fol", "ded"),
                             ("attach --capture b", "pf"), ("run --format co", "mpact"),
                             ("report --by thr", "ead"), ("diff --compare ra", "te"),
+                            ("report --by thread,fu", "nction"), ("session p", "ause"),
                             ("report --json inc", "ident.profd"),
                             ("report inc", "ident.profd"), ("attach zq", r"\$\(touch\ x\)")]:
             terminal.press("C-u", f"profctl {typed}", "Tab")
