@@ -287,8 +287,9 @@ its samples and losses.
 
 *profctl export* [_FILE_] *--format* _FORMAT_ [*-o* _FILE_]
 	Convert a recording to html, svg, folded, pprof, otlp, firefox, text, qperfstream,
-	json or compact. If you select samples, the file holds only those and their
-	names. *--by* waker|path adds that to each stack, as its outermost frame.
+	qperfstream-creator, qperfstream-hotspot-1.6, json or compact. If you select
+	samples, the file holds only those and their names.
+	*--by* waker|path adds that to each stack, as its outermost frame.
 
 ## Selecting samples
 

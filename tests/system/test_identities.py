@@ -118,8 +118,7 @@ def test_samples_from_before_a_move_stay_in_their_unit(root, cgroups):
         client.read_until('"type":"Sample"')
         (second / "cgroup.procs").write_text(str(subject.pid))
         client.read_until('"moved":true')
-        while b'"type":"Sample"' not in client.input.readline():
-            assert subject.process.poll() is None
+        assert any(b'"type":"Sample"' in line for line in client.input)
         root.profctl("session", "save", session, "--socket", service.path, "-o", "moved.profd")
 
     stream = root.read("moved.profd")

@@ -73,10 +73,10 @@ static void log_notices(const struct summary *summary)
 	uint64_t left_out = notices_left_out(&summary->notices);
 
 	if (!strcmp(summary->features.capture ?: "", "perf"))
-		log_message(
-			"without BPF, stacks lack Python's frames, and a thread that was already "
-			"blocked lacks the kernel's and may lack its outer ones; root or the "
-			"service gets them ('profctl doctor' says more)");
+		log_message("without BPF, stacks lack the frames of Python, Ruby and PHP, and a "
+			    "thread that was already "
+			    "blocked lacks the kernel's and may lack its outer ones; root or the "
+			    "service gets them ('profctl doctor' says more)");
 	vector_for_each(notice, &summary->notices.kept)
 		log_message("%s", notice->message);
 	if (left_out)
