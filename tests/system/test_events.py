@@ -131,6 +131,16 @@ def test_a_system_call_that_began_before_the_capture_has_its_result(root):
     assert (first.label, first.result) == ("read", 5)
 
 
+def test_a_system_call_that_an_exit_cuts_short_has_not_failed(root):
+    sleeper = root.start("sleep", 120)
+    wait_until(lambda: "nanosleep" in Path(f"/proc/{sleeper.pid}/wchan").read_text())
+    capture = JsonCapture(root, "attach", sleeper.pid, "--syscalls")
+    wait_until(lambda: capture.events("Progress"))
+    sleeper.kill()
+    [call] = capture.stream(None).samples("syscalls")
+    assert (call.label, call.result) == ("clock_nanosleep", 0)
+
+
 def test_sleeps_are_charged_to_their_stacks(root, known):
     stream = root.record("run", "--off-cpu", *FOUR_COUNTERS, "--", known, "sleeps")
     assert stream.whole_share("off-cpu") == 1

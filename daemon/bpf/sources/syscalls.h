@@ -43,6 +43,9 @@ int exit_syscall(__u64 *arguments)
 	struct unnamed_call call = { member->syscall_number, (__s64)arguments[1] };
 	struct file_call *file = file_call_of(task, member);
 
+	/* The process's exit interrupts each blocked call, but no thread lives to see an error. */
+	if (call.result < 0 && task->signal->flags & SIGNAL_GROUP_EXIT)
+		call.result = 0;
 	if (file)
 		file_call_return(task, file, call.result);
 	emit_call(arguments, &syscall_walkers, &draft, member->syscall_start_ns,
