@@ -4,6 +4,8 @@
 
 /* Most jobs are done sooner. */
 #define JOB_PATIENCE_NS (4 * NS_PER_MS)
+/* A client that asks for less wants its events early, and is woken often in any case. */
+#define MIN_BATCHING_LATENCY_NS (100 * NS_PER_MS)
 
 static uint64_t find_due_ns(const struct flush_schedule *schedule, uint64_t now_ns,
 			    uint64_t latency_ns, enum round_outcome outcome)
@@ -12,6 +14,7 @@ static uint64_t find_due_ns(const struct flush_schedule *schedule, uint64_t now_
 		return (schedule->waiting_since_ns ?: now_ns) + JOB_PATIENCE_NS;
 	/* A flush that is nearly due is made now, which saves the wake-up for it. */
 	if (outcome == ROUND_MADE_ROOM && !schedule->waiting_since_ns &&
+	    latency_ns >= MIN_BATCHING_LATENCY_NS &&
 	    now_ns <= schedule->flushed_ns + latency_ns * 2 / 3)
 		return schedule->flushed_ns + latency_ns;
 	return now_ns;

@@ -216,6 +216,16 @@ static void filling_rings_wake_no_client_before_its_time(void **state)
 	assert_int_equal(flush_due_ms(&schedule, 1295, ROUND_COMPLETE), 1295);
 }
 
+static void a_client_in_a_hurry_gets_every_round(void **state)
+{
+	struct flush_schedule schedule = { .flushed_ns = 1000 * NS_PER_MS };
+	uint64_t now_ns = 1005 * NS_PER_MS;
+
+	assert_int_equal(
+		flush_schedule_note_round(&schedule, now_ns, 25 * NS_PER_MS, ROUND_MADE_ROOM),
+		now_ns);
+}
+
 static void a_slow_job_holds_back_finished_events_only_for_a_moment(void **state)
 {
 	struct flush_schedule schedule = { 0 };
@@ -230,6 +240,7 @@ static void a_slow_job_holds_back_finished_events_only_for_a_moment(void **state
 
 UNIT_MAIN(cmocka_unit_test(every_loss_of_mappings_follows_a_marked_record),
 	  cmocka_unit_test(filling_rings_wake_no_client_before_its_time),
+	  cmocka_unit_test(a_client_in_a_hurry_gets_every_round),
 	  cmocka_unit_test(a_slow_job_holds_back_finished_events_only_for_a_moment),
 	  cmocka_unit_test(rings_merge_in_order_and_intact),
 	  cmocka_unit_test(the_recorder_keeps_exactly_its_window),
