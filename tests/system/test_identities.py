@@ -127,7 +127,8 @@ def test_samples_from_before_a_move_stay_in_their_unit(root, cgroups):
     total = len(stream.samples())
 
     def samples_by(*options):
-        return {name: own for name, (own, _) in costs(root, "moved.profd", "--by", *options).items()}
+        rows = costs(root, "moved.profd", "--by", *options)
+        return {name: own for name, (own, _) in rows.items()}
 
     assert samples_by("unit") == {"first.service": before, "second.service": total - before}
     assert list(samples_by("thread", "--unit", "first.service").values()) == [before]
