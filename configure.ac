@@ -15,8 +15,10 @@ LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
+dnl AC_PATH_PROG alone would ignore a choice that is not an absolute path.
 AC_DEFUN([PROFD_NEED_PROGRAM],
-	[AC_PATH_PROG([$1], [$2], [], [$PATH:/usr/sbin])
+	[AC_ARG_VAR([$1], [the $2 command])
+	 AS_IF([test -z "$$1"], [AC_PATH_PROG([$1], [$2], [], [$PATH:/usr/sbin])])
 	 AS_IF([test -z "$$1"], [AC_MSG_ERROR([$2 is missing; scripts/demo installs what the build needs])])])
 PROFD_NEED_PROGRAM([CLANG], [clang])
 PROFD_NEED_PROGRAM([BPFTOOL], [bpftool])
@@ -31,10 +33,10 @@ AC_DEFUN([PROFD_NEED_SUCCESS],
 PROFD_NEED_SUCCESS([whether clang is 14 or later, and compiles BPF],
 	[echo '_Static_assert(__clang_major__ >= 14, "");' |
 		$CLANG -target bpf -mcpu=v3 -x c -c - -o conftest.o],
-	[clang 14 or later is needed, with its BPF target; give another as CLANG=PATH])
+	[clang 14 or later is needed, with its BPF target; give another as CLANG=COMMAND])
 PROFD_NEED_SUCCESS([whether bpftool links BPF objects],
 	[$BPFTOOL gen help 2>&1 | grep 'gen object'],
-	[bpftool 5.13 or later is needed; give another as BPFTOOL=PATH])
+	[bpftool 5.13 or later is needed; give another as BPFTOOL=COMMAND])
 AC_CHECK_HEADER([sys/pidfd.h], [], [AC_MSG_ERROR([glibc 2.36 or later is needed])])
 AC_CHECK_TYPE([struct bpf_dynptr], [], [AC_MSG_ERROR([the headers of Linux 5.19 or later are needed])],
 	[#include <linux/bpf.h>])

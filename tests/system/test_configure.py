@@ -1,5 +1,7 @@
 """configure on systems that are not like this one."""
 
+import os
+
 import pytest
 
 from harness import SOURCE
@@ -7,11 +9,13 @@ from harness import SOURCE
 pytestmark = pytest.mark.slow
 
 
-def test_an_old_clang_is_refused_by_name(machine):
-    clang = machine.directory / "clang"
+@pytest.mark.parametrize("is_absolute", [True, False])
+def test_an_old_clang_is_refused_by_name(machine, is_absolute):
+    clang = machine.directory / "clang-13"
     clang.write_text('#!/bin/sh\nexec clang -U__clang_major__ -D__clang_major__=13 "$@"\n')
     clang.chmod(0o755)
-    result = machine.run(SOURCE / "configure", f"CLANG={clang}", status=1)
+    result = machine.run("env", f"PATH={clang.parent}:{os.environ['PATH']}", SOURCE / "configure",
+                         f"CLANG={clang if is_absolute else clang.name}", status=1)
     assert "clang 14 or later is needed" in result.stderr
 
 
