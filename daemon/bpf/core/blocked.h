@@ -5,7 +5,7 @@
 
 /*
  * The verifier follows every path through a program, and does not look inside a map. So each step
- * in reporting a blocked thread is a callback that leaves its result here, and the paths of the
+ * in reporting a blocked thread is a function that leaves its result here, and the paths of the
  * steps add up instead of multiplying. Only one thread runs the iterators.
  */
 static struct {
@@ -16,10 +16,10 @@ static struct {
 	volatile __u32 payload_bytes;
 } blocked;
 
-static long plan_blocked(__u64 index, struct task_struct **task)
+/* As a callback it would count as a loop, in which newer verifiers merge far fewer paths. */
+static __noinline void plan_blocked(struct task_struct *task)
 {
-	blocked.header.flags |= plan_user(*task, true, false, &blocked.plan);
-	return 1;
+	blocked.header.flags |= plan_user(task, true, false, &blocked.plan);
 }
 
 /* The writer has a frame of its own, for the reason that record_write_planned() gives. */
@@ -51,7 +51,7 @@ static __always_inline void blocked_write(struct task_iteration *iteration,
 					  struct task_struct *task, bool is_call)
 {
 	blocked.plan = (struct stack_plan){};
-	bpf_loop(1, plan_blocked, &task, 0);
+	plan_blocked(task);
 	if (!remote_is_unchanged())
 		return;
 

@@ -1,6 +1,10 @@
 /*
  * The kernel's types, with only the fields that we read. libbpf finds their offsets at load time,
  * in what kernel_types.c gives it. A suffix after "___" marks another version's form.
+ *
+ * Follow a task's pointers with BPF_CORE_READ(), unless a helper needs the result. For a plain "->"
+ * that yields a pointer to a structure, many verifiers search all of the kernel's types several
+ * times, on each path that leads there.
  */
 #pragma once
 

@@ -45,9 +45,9 @@ static __always_inline struct upid upid_at(struct pid *pid, __u32 level)
 /* As the broker's namespace numbers it, or 0 if it cannot be seen from there. */
 static __always_inline __u32 visible_id(struct task_struct *task)
 {
-	struct pid *pid = task->thread_pid;
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
 
-	if (pid->level < state.pid_level)
+	if (BPF_CORE_READ(pid, level) < state.pid_level)
 		return 0;
 
 	struct upid upid = upid_at(pid, state.pid_level);
@@ -72,8 +72,13 @@ static __always_inline struct member *member_admit(struct task_struct *task)
 	}
 	member->exec_id = task->self_exec_id;
 	member->tid = tid;
-	member->pid = visible_id(task->group_leader);
+	member->pid = visible_id(BPF_CORE_READ(task, group_leader));
 	return member;
+}
+
+static __always_inline bool is_process_exiting(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT;
 }
 
 static __always_inline bool is_dumpable(struct task_struct *task)

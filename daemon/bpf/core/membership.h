@@ -13,9 +13,9 @@ int admit_threads(struct task_iteration *iteration)
 	struct task_struct *task = iteration->task;
 
 	if (!state.pid_namespace) {
-		struct pid *own = bpf_get_current_task_btf()->thread_pid;
+		struct pid *own = BPF_CORE_READ(bpf_get_current_task_btf(), thread_pid);
 
-		state.pid_level = own->level;
+		state.pid_level = BPF_CORE_READ(own, level);
 		state.pid_namespace = (__u64)upid_at(own, state.pid_level).ns;
 	}
 	if (!task)

@@ -202,11 +202,16 @@ static __always_inline __u64 record_bytes(const struct draft *draft, const struc
 	return bytes + (draft->kernel_frames ? KERNEL_FRAMES_BYTES : 0);
 }
 
-/* Inside exec, the saved registers belong to the old program and the memory to the new. */
-static __always_inline bool has_user_state(struct task_struct *task, const struct member *member)
+/*
+ * Where the main thread's stack began, or 0 if @task has no user state to report. Inside exec, the
+ * saved registers belong to the old program and the memory to the new.
+ */
+static __always_inline __u64 user_stack_start(struct task_struct *task, const struct member *member)
 {
-	return !(task->flags & (PF_KTHREAD | PF_IO_WORKER)) && task->mm && task->mm->start_stack &&
-	       member->exec_id == (__u32)task->self_exec_id && user_registers(task)[SAVED_SP];
+	if (task->flags & (PF_KTHREAD | PF_IO_WORKER) ||
+	    member->exec_id != (__u32)task->self_exec_id || !user_registers(task)[SAVED_SP])
+		return 0;
+	return BPF_CORE_READ(task, mm, start_stack);
 }
 
 /* Fills in @plan, and returns the record's flags that describe the user side. */
@@ -215,9 +220,11 @@ static __always_inline int plan_user(struct task_struct *task, bool remote, bool
 {
 	struct member *member = member_of(task);
 	const __u64 *saved = user_registers(task);
+	__u64 stack_start = member ? user_stack_start(task, member) : 0;
 
-	if (!member || !has_user_state(task, member))
+	if (!stack_start)
 		return BPF_RECORD_NO_USER;
+	plan->main_top = stack_start + TOP_SLACK_BYTES;
 	if (is_32_bit(saved))
 		return BPF_RECORD_32_BIT;
 	if (code)

@@ -50,6 +50,8 @@ enum {
 
 struct stack_plan {
 	struct address_range ranges[RANGE_COUNT];
+	/* Of the main thread's stack. As an argument, it would keep the verifier's paths apart. */
+	__u64 main_top;
 };
 
 /* The head of Go's runtime.g, unchanged since Go 1.4. */
@@ -104,12 +106,11 @@ static long note_mapping(struct task_struct *task, struct vm_area_struct *vma, v
 }
 
 static __always_inline struct address_range native_stack(struct task_struct *task,
-							 struct member *member, __u64 sp)
+							 struct member *member, __u64 sp,
+							 const struct stack_plan *plan)
 {
-	__u64 main_top = task->mm->start_stack + TOP_SLACK_BYTES;
-
-	if (main_top - sp <= MAX_STACK_BYTES)
-		return live_part(sp, main_top, MAX_STACK_BYTES);
+	if (plan->main_top - sp <= MAX_STACK_BYTES)
+		return live_part(sp, plan->main_top, MAX_STACK_BYTES);
 	if (range_holds(&member->own_stack, sp))
 		return live_part(sp, member->own_stack.end, MAX_STACK_BYTES);
 
@@ -129,8 +130,8 @@ static __always_inline struct address_range native_stack(struct task_struct *tas
 
 	if (range_holds(&above, member->own_stack.end))
 		top = member->own_stack.end;
-	else if (range_holds(&above, main_top))
-		top = main_top;
+	else if (range_holds(&above, plan->main_top))
+		top = plan->main_top;
 	if (range_holds(&above, top)) {
 		member->own_stack = (struct address_range){ mapping.start, top };
 		return live_part(sp, top, MAX_STACK_BYTES);
@@ -147,6 +148,15 @@ struct link_search {
 	__u64 lowest;      /* of the addresses seen in the thread's own stack, from @home_start */
 	__u64 unread_page; /* the last that failed: each try costs a fault */
 };
+
+/* It has no branch for the verifier to follow. @limit must be below 2^63. */
+static __always_inline __u64 lesser(__u64 value, __u64 limit)
+{
+	__u64 excess = value - limit, is_less = (__s64)(excess & ~value) >> 63;
+
+	opaque(is_less);
+	return limit + (excess & is_less);
+}
 
 /* Looks at the registers first, then at the two ends of the stack. */
 static __always_inline long search_link(struct link_search *search, bool remote, __u64 index)
@@ -169,8 +179,7 @@ static __always_inline long search_link(struct link_search *search, bool remote,
 		search->unread_page = from >> SMALLEST_PAGE_SHIFT;
 #pragma unroll
 	for (int i = 0; i < LINK_SEARCH_WORDS; i++)
-		if (words[i] - search->home_start < search->lowest)
-			search->lowest = words[i] - search->home_start;
+		search->lowest = lesser(words[i] - search->home_start, search->lowest);
 	return 0;
 }
 
@@ -185,9 +194,9 @@ static long search_remote_link(__u64 index, void *search)
 }
 
 static __always_inline struct address_range home_stack(struct task_struct *task,
-						       const struct member *member)
+						       const struct member *member, __u64 main_top)
 {
-	__u64 main_top = task->mm->start_stack + TOP_SLACK_BYTES, top = thread_pointer(task);
+	__u64 top = thread_pointer(task);
 
 	if (task->pid == task->tgid)
 		return (struct address_range){ main_top - MAIN_STACK_RESERVE, main_top };
@@ -226,7 +235,7 @@ static __always_inline void plan_other_stack(struct task_struct *task, bool remo
 					     struct member *member, struct address_range stack,
 					     struct stack_plan *plan)
 {
-	struct address_range home = home_stack(task, member);
+	struct address_range home = home_stack(task, member, plan->main_top);
 	bool is_home =
 		range_holds(&stack, home.end - 8) ||
 		(range_holds(&home, stack.end) && stack.end - stack.start >= MAX_STACK_BYTES);
@@ -412,9 +421,8 @@ static __always_inline void plan_stacks(struct task_struct *task, bool remote,
 	struct address_range alternate = { task->sas_ss_sp, task->sas_ss_sp + task->sas_ss_size };
 	struct address_range stack = {};
 	__u64 sp = user_registers(task)[SAVED_SP];
-	bool in_handler = range_holds(&alternate, sp);
 
-	if (in_handler) {
+	if (range_holds(&alternate, sp)) {
 		plan->ranges[RANGE_STACK] = live_part(sp, alternate.end, MAX_STACK_BYTES);
 		sp = interrupted_sp(task, remote, alternate);
 		if (!sp)
@@ -427,8 +435,9 @@ static __always_inline void plan_stacks(struct task_struct *task, bool remote,
 	bool is_native = !stack.end;
 
 	if (is_native)
-		stack = native_stack(task, member, sp);
-	if (in_handler)
+		stack = native_stack(task, member, sp, plan);
+	/* By now, only a signal's handler can have filled the first range. */
+	if (plan->ranges[RANGE_STACK].end)
 		plan->ranges[RANGE_INTERRUPTED_STACK] = stack;
 	else
 		plan->ranges[RANGE_STACK] = stack;
@@ -437,5 +446,5 @@ static __always_inline void plan_stacks(struct task_struct *task, bool remote,
 	skip_gap(member, &plan->ranges[RANGE_STACK], plan);
 	if (plan->ranges[RANGE_SCHEDULER_STACK].start)
 		plan->ranges[RANGE_SCHEDULER_STACK] =
-			native_stack(task, member, plan->ranges[RANGE_SCHEDULER_STACK].start);
+			native_stack(task, member, plan->ranges[RANGE_SCHEDULER_STACK].start, plan);
 }

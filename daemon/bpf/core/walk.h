@@ -106,14 +106,14 @@ static __always_inline struct walk_slot *walk_begin(struct task_struct *task,
 	struct walk_slot *first = walk_at(0);
 	__u32 slot = first ? first->busy != 0 : 0;
 	struct walk_slot *walk = slot ? walk_at(1) : first;
-	struct pid *pid = task->thread_pid;
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
 
 	if (!walk || walk->busy)
 		return NULL;
 	walk->busy = 1;
 	walk->count = 0;
 	walk->time_ns = time_ns;
-	walk->own_tid = upid_at(pid, pid->level).nr;
+	walk->own_tid = upid_at(pid, BPF_CORE_READ(pid, level)).nr;
 	__builtin_memcpy(walk->layout, assignment->layout, sizeof(walk->layout));
 	__builtin_memcpy(walk->thread_notes, member->walker_notes, sizeof(walk->thread_notes));
 	__builtin_memcpy(walk->earlier_notes, walk->thread_notes, sizeof(walk->thread_notes));

@@ -132,11 +132,11 @@ __noinline int walk_path(struct file_call *call, __u64 root_mount, __u64 root_de
 
 static __always_inline struct file *file_of(struct task_struct *task, __u32 descriptor)
 {
-	struct fdtable *table = task->files->fdt;
+	struct fdtable *table = BPF_CORE_READ(task, files, fdt);
 	struct file *file = NULL;
 
-	if (descriptor < table->max_fds)
-		bpf_probe_read_kernel(&file, sizeof(void *), table->fd + descriptor);
+	if (descriptor < BPF_CORE_READ(table, max_fds))
+		bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + descriptor);
 	return file;
 }
 
@@ -172,7 +172,8 @@ static __noinline void describe_descriptor(struct task_struct *task, __u32 descr
 		call->file.form = BPF_FILE_PATH;
 		return;
 	}
-	walk_path(call, address_of(task->fs->root.mnt), address_of(task->fs->root.dentry));
+	walk_path(call, (__u64)BPF_CORE_READ(task, fs, root.mnt),
+		  (__u64)BPF_CORE_READ(task, fs, root.dentry));
 
 	/* If another thread has closed the file meanwhile, its memory may now be a stranger's. */
 	if (file_of(task, descriptor) != file ||

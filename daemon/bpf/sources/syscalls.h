@@ -44,7 +44,7 @@ int exit_syscall(__u64 *arguments)
 	struct file_call *file = file_call_of(task, member);
 
 	/* The process's exit interrupts each blocked call, but no thread lives to see an error. */
-	if (call.result < 0 && task->signal->flags & SIGNAL_GROUP_EXIT)
+	if (call.result < 0 && is_process_exiting(task))
 		call.result = 0;
 	if (file)
 		file_call_return(task, file, call.result);
@@ -64,7 +64,7 @@ int begin_blocked_syscalls(struct task_iteration *iteration)
 	/* A task that a signal or a debugger has stopped has left its call, but keeps the number.
 	 */
 	if (!member || task->__state == TASK_RUNNING || task->__state & TASK_STOPPED_OR_TRACED ||
-	    !has_user_state(task, member))
+	    !user_stack_start(task, member))
 		return 0;
 
 	__s32 number = saved_syscall(task);

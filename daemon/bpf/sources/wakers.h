@@ -92,7 +92,7 @@ static __always_inline bool describe_handler(struct bpf_waker *waker)
 
 static __always_inline void name_task(struct bpf_waker *waker, struct task_struct *task)
 {
-	waker->pid = visible_id(task->group_leader);
+	waker->pid = visible_id(BPF_CORE_READ(task, group_leader));
 	waker->tid = visible_id(task);
 	bpf_get_current_comm(waker->name, sizeof(waker->name));
 }
@@ -101,7 +101,7 @@ static __always_inline void name_task(struct bpf_waker *waker, struct task_struc
 static __always_inline bool describe_task(struct bpf_waker *waker, struct task_struct *task)
 {
 	if (visible_member(task) && in_scope()) {
-		if (!(task->flags & PF_EXITING) && !(task->signal->flags & SIGNAL_GROUP_EXIT))
+		if (!(task->flags & PF_EXITING) && !is_process_exiting(task))
 			return false;
 		waker->kind = BPF_WAKER_EXIT;
 		name_task(waker, task);
