@@ -43,11 +43,22 @@ def test_four_counters_add_up_in_each_function(anyone, known):
             assert stream.weight(name, function) == pytest.approx(faults, rel=0.02)
 
 
-def test_a_counter_at_a_frequency_weighs_its_samples(anyone, known):
+def test_bursts_of_faults_add_up_at_the_default_rate(anyone, known):
     stream = anyone.record("run", "--no-clock", "-e", "page-faults", "--", known, "faults")
     assert not stream.samples()
     assert len(stream.samples("page-faults")) < sum(AMOUNTS.values()) / 4
     assert stream.weight("page-faults") == pytest.approx(totals(stream)["page-faults"], rel=0.2)
+    assert stream.weight("page-faults") <= totals(stream)["page-faults"]
+    for function, faults in AMOUNTS.items():
+        assert stream.weight("page-faults", function) == pytest.approx(faults, rel=0.2)
+
+
+def test_a_counter_at_a_frequency_weighs_its_samples(anyone, known):
+    stream = anyone.record("run", "--no-clock", "-e", "page-faults/freq=999/", "--", known,
+                           "faults")
+    weights = [sample.weight for sample in stream.samples("page-faults")]
+    assert len(weights) < sum(AMOUNTS.values()) / 4
+    assert len(set(weights)) > 1 and max(weights) > 10
 
 
 @pytest.mark.parametrize("event", ["task-clock:pp", "task-clock/freq=999/P"])

@@ -39,7 +39,8 @@ def test_a_count_is_the_period_of_events_without_a_rate(machine):
 
 
 def test_readers_take_the_options_of_perf_report(machine):
-    machine.profctl("run", "-e", "page-faults", "-o", "a.profd", machine.workload("shares.c"), 0.1)
+    machine.profctl("run", "-e", "page-faults/period=1/", "-o", "a.profd",
+                    machine.workload("shares.c"), 0.1)
     machine.profctl("run", "true")
     for theirs, ours in [
             ("report -i a.profd --stdio -e page-faults", "report a.profd --event page-faults"),

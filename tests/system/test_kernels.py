@@ -78,12 +78,12 @@ def test_the_service_lends_plain_events_there_only_if_the_kernel_would(root, par
 
 def test_a_lowered_limit_lowers_the_default_rates(root):
     with service_that_reads(root, {"/proc/sys/kernel/perf_event_max_sample_rate": 250}) as service:
-        stream = root.record("run", "-e", "page-faults", "--", "true")
+        stream = root.record("run", "-e", "task-clock", "--", "true")
         assert "at most 250" in root.profctl("run", "-F", 999, "--", "true", status=1).stderr
         service.connect().start(root.start("sleep", "100").pid)
         assert [session["frequency"] for session in service.sessions()][-1] == 250
     assert [event["frequency_hz"] for event in stream.of_type("Attributes")] == [250, 250]
-    for name in ("cpu-clock", "page-faults"):
+    for name in ("cpu-clock", "task-clock"):
         assert f"'{name}' is sampled at 250 Hz instead of 999" in stream.stderr
 
 

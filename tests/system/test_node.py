@@ -214,8 +214,8 @@ def events(request, prefix):
         wait_until(lambda: stat_fields(node_pid(process))[0] == "S")
         machine.dump = machine.profctl("dump", node_pid(process)).stdout
         capture = Capture(machine, "attach", node_pid(process), "-o", "capture.profd", "-F", 3999,
-                          "-e", "cpu-clock", "-e", "page-faults", "-e", "syscalls:sys_enter_access",
-                          "--off-cpu", "--syscalls")
+                          "-e", "cpu-clock", "-e", "page-faults/period=5/",
+                          "-e", "syscalls:sys_enter_access", "--off-cpu", "--syscalls")
         process.communicate(timeout=120)
         capture.finish()
         machine.stream = machine.read("capture.profd")

@@ -3,6 +3,11 @@
 #include "daemon/capture/sources/source.h"
 
 #define DEFAULT_COUNTER_HZ 999
+/*
+ * At a frequency, the kernel weighs a fault by the period that follows it, and a burst can make
+ * that period a hundred times too long. This many faults take less time than one tick of the clock.
+ */
+#define DEFAULT_FAULT_PERIOD 101
 /* The kernel lengthens a timer's shorter period without saying so. */
 #define MIN_TIMER_PERIOD_NS 10000
 
@@ -64,9 +69,8 @@ static int set_rate(struct planner *planner, struct measure *measure,
 {
 	struct worker_attribute *attribute = &measure->attribute;
 	bool timer = event_is_timer(attribute->perf_type, attribute->perf_config);
-	bool plentiful = timer || event_is_hardware(attribute->perf_type) ||
-			 is_software(attribute, PERF_COUNT_SW_PAGE_FAULTS) ||
-			 is_software(attribute, PERF_COUNT_SW_PAGE_FAULTS_MIN);
+	bool faults = is_software(attribute, PERF_COUNT_SW_PAGE_FAULTS) ||
+		      is_software(attribute, PERF_COUNT_SW_PAGE_FAULTS_MIN);
 
 	if (timer && event->period && event->period < MIN_TIMER_PERIOD_NS)
 		return failure_set(planner->failure, PROFD_ERROR_BAD_RATE,
@@ -76,10 +80,12 @@ static int set_rate(struct planner *planner, struct measure *measure,
 	attribute->frequency_hz = event->frequency_hz;
 	if (event->frequency_hz)
 		return plan_check_frequency(planner->host, event->frequency_hz, planner->failure);
-	if (!event->period && plentiful)
+	if (event->period)
+		return 0;
+	if (timer || event_is_hardware(attribute->perf_type))
 		measure_set_default_rate(measure, planner->host, DEFAULT_COUNTER_HZ);
-	else if (!event->period)
-		attribute->period = 1;
+	else
+		attribute->period = faults ? DEFAULT_FAULT_PERIOD : 1;
 	return 0;
 }
 
