@@ -18,7 +18,9 @@ CACHE = BUILD / "guest"
 RELEASE = platform.freedesktop_os_release()["VERSION_CODENAME"]
 # The plain `clang` of Debian 12 is the oldest that configure accepts.
 CURRENT_CLANG = "clang-19"
-QEMU_OPTIONS = ["-accel", "tcg", "-m", "1024", "-nic", "none", "-display", "none",
+# With a thread for each CPU, QEMU 7.2 can freeze a kernel that patches its own code, as Linux does
+# for the first perf event.
+QEMU_OPTIONS = ["-accel", "tcg,thread=single", "-m", "1024", "-nic", "none", "-display", "none",
                 "-serial", "stdio", "-no-reboot"]
 
 
