@@ -115,7 +115,7 @@ def test_a_worker_that_starts_late_keeps_the_waits_from_before(anyone):
 
 
 def test_a_capture_to_a_file_states_its_exact_totals(anyone):
-    result = anyone.profctl("run", "-o", "faults.profd", "-e", "page-faults", "true")
+    result = anyone.profctl("run", "-o", "faults.profd", "-e", "page-faults/period=1/", "true")
     [line] = re.findall(r"^page-faults\S*: [\d,]+ counted.*", result.stderr, re.M)
     assert line in anyone.profctl("report", "faults.profd").stdout
 
