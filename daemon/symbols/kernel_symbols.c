@@ -80,9 +80,11 @@ static int parse_symbol(struct kernel_symbols *symbols, struct cursor line)
 
 	struct cursor name = cursor_until(&line, '\t');
 
-	/* A reader who may not see addresses gets zeros. */
-	if (line.failed || !symbol.address)
+	if (line.failed)
 		return 0;
+	/* A reader who may not see addresses gets zeros, and the kernel is slow to list them. */
+	if (!symbol.address)
+		return is_function(type, name) && !symbols->symbols.count ? ENOUGH : 0;
 	if (cursor_u8(&line) == '[' &&
 	    add_module(symbols, cursor_until(&line, ']'), &symbol.module))
 		return -ENOMEM;

@@ -180,8 +180,28 @@ static void hidden_kernel_addresses_give_no_names(void **state)
 	kernel_symbols_destroy(symbols);
 }
 
+static void only_a_function_at_zero_ends_the_reading_of_kallsyms(void **state)
+{
+	static const char *const lists[] = {
+		"0000000000000000 A fixed_percpu_data\n"
+		"ffffffff81000000 T memcpy\n",
+		"0000000000000000 T startup_64\n"
+		"ffffffff81000000 T memcpy\n",
+	};
+	struct kernel_function found;
+
+	for (size_t is_hidden = 0; is_hidden < ARRAY_SIZE(lists); is_hidden++) {
+		struct kernel_symbols *symbols = read_kernel(lists[is_hidden], "");
+
+		assert_int_equal(kernel_symbols_find(symbols, 0xffffffff81000000, &found),
+				 !is_hidden);
+		kernel_symbols_destroy(symbols);
+	}
+}
+
 UNIT_MAIN(cmocka_unit_test(ranges_match_a_linear_search), cmocka_unit_test(names_are_demangled),
 	  cmocka_unit_test(a_name_that_explodes_stays_mangled),
 	  cmocka_unit_test(a_d_name_that_explodes_stays_mangled),
 	  cmocka_unit_test(kernel_addresses_stay_within_their_functions),
+	  cmocka_unit_test(only_a_function_at_zero_ends_the_reading_of_kallsyms),
 	  cmocka_unit_test(hidden_kernel_addresses_give_no_names))
