@@ -38,8 +38,9 @@ def test_a_family_is_followed_through_rename_and_exec(anyone):
     parent = anyone.start(anyone.workload("lifecycle.c"), "family",
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
     parent.stdout.readline()
-    # Fast enough for samples to fall inside exec, while the thread changes its id.
-    profctl, head = start_stream(anyone, parent.pid, "-F", 9999 if anyone.privileged else 999)
+    # Root's clock is fast enough for samples to fall inside exec, while the thread changes its id.
+    # An ordinary user's never samples there, and is slow enough for its ring to hold a whole stint.
+    profctl, head = start_stream(anyone, parent.pid, "-F", 9999 if anyone.privileged else 199)
     parent.stdin.write(b"\n")
     stream = Stream(head + profctl.stdout.read())
 

@@ -18,7 +18,8 @@ static inline __attribute__((always_inline)) void burn_us(long microseconds)
 
 	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
 	do {
-		for (volatile int i = 0; i < 20000; i++)
+		/* Reading this clock is a system call, which an ordinary user cannot sample. */
+		for (volatile long i = 0; i < 10 * microseconds + 10000; i++)
 			;
 		clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
 	} while ((now.tv_sec - start.tv_sec) * 1000000 + (now.tv_nsec - start.tv_nsec) / 1000 <
