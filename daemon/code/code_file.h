@@ -35,6 +35,7 @@ struct opened_file {
 	int fd; /* or a negative errno */
 	struct stat identity;
 	struct archive_member member;
+	bool has_status_in_memory; /* so fstat() on it never waits */
 };
 
 /* The index job makes this, and nothing else may look at it until the file is ready. */
@@ -122,7 +123,7 @@ void code_file_release(struct code_file *file);
 /* Starts indexing if need be. MUST_WAIT while that is worth waiting for. */
 int code_file_prepare(struct code_file *file);
 
-/* These two ask the file system, so they are for jobs. */
+/* These two ask the file system, so they are for jobs unless its status is in memory. */
 
 /* False once the file has been written to, and so may hold other code. */
 bool code_file_is_intact(const struct code_file *file);

@@ -1,6 +1,9 @@
 #include "daemon/code/mapped_files.h"
 
 #include <fnmatch.h>
+#include <linux/magic.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
 #include <xxhash.h>
 
 #include "common/clock.h"
@@ -92,6 +95,15 @@ static bool is_open(const struct code_file *code)
 	return code && code->opened.fd >= 0;
 }
 
+/* 9p passes on the type of its server's file system, but has no device of its own. */
+static bool has_status_in_memory(const struct opened_file *opened)
+{
+	struct statfs filesystem;
+
+	return major(opened->identity.st_dev) && !fstatfs(opened->fd, &filesystem) &&
+	       (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC);
+}
+
 static void run_opening(struct job *job)
 {
 	struct opening *opening = container_of(job, struct opening, job);
@@ -124,6 +136,7 @@ static void run_opening(struct job *job)
 		opening->opened.fd = -errno;
 	else
 		opening->opened.fd = take_fd(&fd);
+	opening->opened.has_status_in_memory = has_status_in_memory(&opening->opened);
 	/* A runtime maps its generated code from all over a memfd. */
 	if (opening->opened.fd >= 0 && fnmatch(MEMFD_PATTERN, mapping->path, 0))
 		opening->opened.member = archive_find_member(opening->opened.fd, mapping->offset);
@@ -445,8 +458,16 @@ void mapped_file_release(struct mapped_file *file)
 static void check_candidate(struct mapped_file *file)
 {
 	struct opening *opening = file->opening;
+	struct code_file *candidate = opening->candidate;
 
-	opening->is_candidate = opening->candidate->unchanged_ns > opening->seen_ns;
+	/* A job would cost two wake-ups for each program that a build runs. */
+	if (candidate->unchanged_ns <= opening->seen_ns && candidate->opened.has_status_in_memory) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (code_file_is_unchanged(candidate))
+			candidate->unchanged_ns = now_ns;
+	}
+	opening->is_candidate = candidate->unchanged_ns > opening->seen_ns;
 	if (opening->is_candidate)
 		complete(file);
 	else

@@ -212,6 +212,25 @@ def test_a_program_overwritten_after_it_ran_never_gets_the_new_names(root):
     assert any("not the file that ran" in error["message"] for error in stream.of_type("Error"))
 
 
+def test_a_program_overwritten_between_two_runs_gets_the_names_of_each(anyone):
+    """The first run leaves the file open in the worker, and cp keeps its inode."""
+    install_twins(anyone)
+    script = "while read name; do cp $name twin; ./twin execed 100000; done"
+    shell = anyone.start("sh", "-c", script, stdin=subprocess.PIPE, bufsize=0)
+    profctl, head = start_stream(anyone, shell.pid, "-F", 199)
+    lines = [head]
+    shell.stdin.write(b"red\n")
+    while '"in_red"' not in lines[-1]:
+        lines.append(next(profctl.stdout))
+    shell.stdin.write(b"blue\n")
+    shell.stdin.close()
+    stream = Stream("".join(lines) + profctl.stdout.read())
+
+    red, blue = ({sample.pid for sample in stream.samples(within=f"in_{name}")}
+                 for name in ("red", "blue"))
+    assert len(red) == len(blue) == 1 and red != blue
+
+
 FAULT_BURST = """
 import mmap, sys
 print(flush=True)
