@@ -69,7 +69,7 @@ def test_completion(machine, shell):
                             ("attach --capture b", "pf"), ("run --format co", "mpact"),
                             ("report --by thr", "ead"), ("diff --compare ra", "te"),
                             ("report --by thread,fu", "nction"), ("session p", "ause"),
-                            ("report --json inc", "ident.profd"),
+                            ("report --json inc", "ident.profd"), ("report --exclude-u", "nit"),
                             ("report inc", "ident.profd"), ("attach zq", r"\$\(touch\ x\)")]:
             terminal.press("C-u", f"profctl {typed}", "Tab")
             terminal.wait_for(re.escape(f"> profctl {typed}{rest}"))

@@ -33,7 +33,11 @@ const char selection_help[] =
 	"  --hide kernel|native|BINARY\n"
 	"                        drop these frames, and charge their weight to the caller\n"
 	"A PATTERN is a whole name or number, and may hold * and ?. Repeat an option to\n"
-	"take either; write it as --exclude-thread and so on to leave those out.\n";
+	"take either. To leave those samples out instead, write --exclude-function,\n"
+	"--exclude-leaf, --exclude-binary, --exclude-file, --exclude-line,\n"
+	"--exclude-address, --exclude-process, --exclude-thread, --exclude-cpu,\n"
+	"--exclude-call, --exclude-caller, --exclude-waker, --exclude-path,\n"
+	"--exclude-program, --exclude-unit or --exclude-container.\n";
 
 void selection_options_deinit(struct selection_options *options)
 {
