@@ -261,7 +261,8 @@ static int write_page(const struct export_input *input, FILE *out)
 	buffer_put(&numbers, pack->nodes.data, pack->nodes.size);
 	buffer_put(&numbers, pack->shapes.data, pack->shapes.size);
 	vector_for_each(track, &pack->tracks) {
-		buffer_put(&numbers, track->records.data, track->records.size);
+		for (size_t i = 0; i < TRACK_COLUMNS; i++)
+			buffer_put(&numbers, track->columns[i].data, track->columns[i].size);
 		buffer_put(&numbers, track->parts.data, track->parts.size);
 	}
 	return buffer_status(&description.text) ?: page_write(&description.data, &numbers, out);

@@ -215,19 +215,19 @@ static int add_sample(struct packer *packer, const struct profile_sample *sample
 		error = add_part(packer, sample, track);
 	if (error)
 		return error;
-	buffer_put_varint(&track->records, time_ns - track->last_time_ns);
-	buffer_put_varint(&track->records, shape);
-	buffer_put_varint(&track->records, taken.weight);
+	buffer_put_varint(&track->columns[TRACK_TIMES], time_ns - track->last_time_ns);
+	buffer_put_varint(&track->columns[TRACK_SHAPES], shape);
+	buffer_put_varint(&track->columns[TRACK_WEIGHTS], taken.weight);
 	if (event_is_retained(&packer->profile->events.items[sample->event]))
-		buffer_put_varint(&track->records,
+		buffer_put_varint(&track->columns[TRACK_HOLDS],
 				  sample_is_freed_before(sample, to_ns ?: UINT64_MAX)
 					  ? sample->freed_ns - time_ns + 1
 					  : 0);
 	if (packer->profile->events.items[sample->event].has_paths)
-		buffer_put_varint(&track->records, taken.count ? sample->bytes : 0);
+		buffer_put_varint(&track->columns[TRACK_BYTES], taken.count ? sample->bytes : 0);
 	track->last_time_ns = time_ns;
 	track->size++;
-	return buffer_status(&track->records);
+	return 0;
 }
 
 int sample_pack_fill(struct sample_pack *pack, const struct export_input *input)
@@ -258,6 +258,10 @@ int sample_pack_fill(struct sample_pack *pack, const struct export_input *input)
 		if (error)
 			return error;
 	}
+	vector_for_each(track, &pack->tracks)
+		for (size_t i = 0; i < TRACK_COLUMNS; i++)
+			if (track->columns[i].failed)
+				return -ENOMEM;
 	return pack->nodes.failed || pack->shapes.failed ? -ENOMEM : 0;
 }
 
@@ -270,7 +274,8 @@ void sample_pack_deinit(struct sample_pack *pack)
 	buffer_deinit(&pack->nodes);
 	buffer_deinit(&pack->shapes);
 	vector_for_each(track, &pack->tracks) {
-		buffer_deinit(&track->records);
+		for (size_t i = 0; i < TRACK_COLUMNS; i++)
+			buffer_deinit(&track->columns[i]);
 		buffer_deinit(&track->parts);
 	}
 	vector_deinit(&pack->tracks);

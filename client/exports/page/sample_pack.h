@@ -15,13 +15,19 @@ struct group_list {
 	struct map numbers; /* by key, plus 1 */
 };
 
-/*
- * The samples of one event: varints of the time since the previous one, the shape and the weight.
- * Retained memory adds how long it was held plus 1, or 0 if it was not freed.
- * An event with paths adds the bytes moved.
- */
+/* Each has a varint for each sample. They compress much better apart than interleaved. */
+enum track_column {
+	TRACK_TIMES, /* since the previous sample */
+	TRACK_SHAPES,
+	TRACK_WEIGHTS,
+	TRACK_HOLDS, /* only of retained memory: how long it was held plus 1, or 0 if not freed */
+	TRACK_BYTES, /* only of an event with paths: how many the call moved */
+	TRACK_COLUMNS
+};
+
+/* The samples of one event. */
 struct track {
-	struct buffer records;
+	struct buffer columns[TRACK_COLUMNS];
 	size_t size;
 	uint64_t last_time_ns;
 	/*

@@ -94,20 +94,17 @@ export function heaviestFirst(weights) {
  * @returns {Track}
  */
 function readTrack(event, numbers, shapeSamples) {
-  const times = new Float64Array(event.size);
-  const weights = new Float64Array(event.size);
-  const shapes = new Uint32Array(event.size);
-  const lengths = new Float64Array(event.isDuration ? event.size : 0);
-  const frees = new Float64Array(event.isRetained ? event.size : 0);
-  const bytes = new Float64Array(event.hasPaths ? event.size : 0);
-  for (let i = 0, time = 0; i < times.length; i++) {
-    times[i] = time += numbers.next();
-    shapes[i] = numbers.next();
-    weights[i] = numbers.next();
-    if (event.isRetained) frees[i] = time + (numbers.next() || Infinity) - 1;
-    if (event.hasPaths) bytes[i] = numbers.next();
-    if (event.isDuration) lengths[i] = Math.floor(weights[i] / (shapeSamples[shapes[i]] || 1));
-  }
+  /** @param {boolean} isPresent */
+  const column = (isPresent = true) => numbers.columns(isPresent ? event.size : 0, 1)[0];
+  const times = column();
+  for (let i = 1; i < times.length; i++) times[i] += times[i - 1];
+  const shapes = new Uint32Array(column());
+  const weights = column();
+  const frees = column(event.isRetained).map((held, i) => times[i] + (held || Infinity) - 1);
+  const bytes = column(event.hasPaths);
+  const lengths = event.isDuration
+    ? weights.map((weight, i) => Math.floor(weight / (shapeSamples[shapes[i]] || 1)))
+    : new Float64Array(0);
   const parts = new Map();
   const [indices, firsts, ends, wholeLengths] = numbers.columns(event.partCount, 4);
   indices.forEach((index, i) => {
