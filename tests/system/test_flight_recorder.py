@@ -39,6 +39,7 @@ def test_the_window_of_a_crashed_target_stays_until_it_is_stopped(root, user, wa
         session = client.start(subject.pid, capture=way, detach=True, keep_ms=600_000)
         watcher.call("subscribe", session=session, encoding="json")
         subject.do("burn")
+        client.call("drain", session=session)
         worker = service.helper("worker")
         assert holdings(worker) and holdings(service.pid)
         subject.process.kill()
