@@ -282,6 +282,8 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 	bool samples_kernel = access_samples_kernel(&capture->spec, &capture->host, capture->bpf);
 	int error = 0;
 
+	if (!capture->bpf)
+		lengthen_default_periods(&capture->plan, &capture->host);
 	plan_for_each(measure, &capture->plan) {
 		if (!samples_kernel)
 			error = access_exclude_kernel(measure, &capture->spec, &capture->host,

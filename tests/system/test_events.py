@@ -53,6 +53,14 @@ def test_bursts_of_faults_add_up_at_the_default_rate(anyone, known):
         assert stream.weight("page-faults", function) == pytest.approx(faults, rel=0.2)
 
 
+def test_only_small_perf_rings_lengthen_the_default_period_of_faults(anyone, known):
+    anyone.run("prlimit", f"--memlock={1 << 20}", "profctl", "run", "-o", "small.profd", "-e",
+               "page-faults,minor-faults/period=101/", "--", known, "faults")
+    stream = anyone.read("small.profd")
+    assert {s.weight for s in stream.samples("page-faults")} == {101 if anyone.privileged else 503}
+    assert {s.weight for s in stream.samples("minor-faults")} == {101}
+
+
 def test_a_counter_at_a_frequency_weighs_its_samples(anyone, known):
     stream = anyone.record("run", "--no-clock", "-e", "page-faults/freq=999/", "--", known,
                            "faults")

@@ -109,6 +109,35 @@ static void a_copy_that_shrinks_is_explained(void **state)
 	}
 }
 
+static void a_default_period_grows_before_the_copy_shrinks(void **state)
+{
+	static const struct {
+		size_t cpu_count, longer_period, period, copy_kib;
+	} rows[] = {
+		{ 2, 503, 101, 32 },
+		{ 4, 503, 503, 32 },
+		{ 8, 503, 503, 32 },
+		{ 8, 0, 101, 8 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		AUTO_FREE struct plan *plan = plan_at(999);
+		struct host host = ordinary_host(rows[i].cpu_count, 8 * MIB);
+		struct measure *faults = &plan->measures[plan->count++];
+
+		faults->attribute.perf_type = PERF_TYPE_SOFTWARE;
+		faults->attribute.perf_config = PERF_COUNT_SW_PAGE_FAULTS;
+		faults->attribute.period = 101;
+		faults->longer_period = rows[i].longer_period;
+		lengthen_default_periods(plan, &host);
+		assert_int_equal(faults->attribute.period, rows[i].period);
+		assert_int_equal(
+			stack_copy_bytes(plan, &host, wanted_sample_ring_bytes(plan, &host)),
+			rows[i].copy_kib * KIB);
+	}
+}
+
 UNIT_MAIN(cmocka_unit_test(bpf_rings_multiply_with_the_rate_of_records),
 	  cmocka_unit_test(three_sessions_of_an_ordinary_user_fit_on_any_machine),
+	  cmocka_unit_test(a_default_period_grows_before_the_copy_shrinks),
 	  cmocka_unit_test(a_copy_that_shrinks_is_explained))

@@ -18,6 +18,7 @@ struct measure {
 	struct worker_attribute companion; /* a second event that comes with it, if its id is set */
 	struct event_variants variants;    /* none unless it stands for a perf event */
 	unsigned precision;                /* as perf's precise_ip */
+	uint64_t longer_period;            /* which its default one may give way to, or 0 */
 	bool without_wakers;
 	char notice[256];     /* completes a sentence that begins with its name; or "" */
 	struct buffer format; /* describes its samples' fields, if any; a NUL follows it */

@@ -150,6 +150,17 @@ uint32_t stack_copy_bytes(const struct plan *plan, const struct host *host, size
 	return bytes;
 }
 
+void lengthen_default_periods(struct plan *plan, const struct host *host)
+{
+	size_t ring_bytes = wanted_sample_ring_bytes(plan, host);
+
+	if (stack_copy_bytes(plan, host, ring_bytes) == MAX_STACK_COPY_BYTES)
+		return;
+	plan_for_each(measure, plan)
+		if (measure->longer_period)
+			measure->attribute.period = measure->longer_period;
+}
+
 bool explain_short_copy(const struct plan *plan, const struct host *host, size_t ring_bytes,
 			char *text, size_t size)
 {

@@ -28,6 +28,9 @@ size_t wanted_fork_ring_bytes(const struct host *host);
 /* Perf writes this much for each sample, however little of the stack is in use. */
 uint32_t stack_copy_bytes(const struct plan *plan, const struct host *host, size_t ring_bytes);
 
-/* If that is less than usual, gives true, and writes the reason and the remedy to @text. */
+/* Whole stacks matter more than many samples, so default periods grow before the copy shrinks. */
+void lengthen_default_periods(struct plan *plan, const struct host *host);
+
+/* If the copy is less than usual, gives true, and writes the reason and the remedy to @text. */
 bool explain_short_copy(const struct plan *plan, const struct host *host, size_t ring_bytes,
 			char *text, size_t size);

@@ -8,6 +8,8 @@
  * that period a hundred times too long. This many faults take less time than one tick of the clock.
  */
 #define DEFAULT_FAULT_PERIOD 101
+/* With this one, a burst needs no more room in the rings than DEFAULT_COUNTER_HZ. */
+#define LONGER_FAULT_PERIOD 503
 /* The kernel lengthens a timer's shorter period without saying so. */
 #define MIN_TIMER_PERIOD_NS 10000
 
@@ -86,6 +88,8 @@ static int set_rate(struct planner *planner, struct measure *measure,
 		measure_set_default_rate(measure, planner->host, DEFAULT_COUNTER_HZ);
 	else
 		attribute->period = faults ? DEFAULT_FAULT_PERIOD : 1;
+	if (faults)
+		measure->longer_period = LONGER_FAULT_PERIOD;
 	return 0;
 }
 
