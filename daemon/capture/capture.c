@@ -280,10 +280,14 @@ static int announce_measure(struct capture *capture, const struct measure *measu
 static int open_samplers(struct capture *capture, struct failure *failure)
 {
 	bool samples_kernel = access_samples_kernel(&capture->spec, &capture->host, capture->bpf);
-	int error = 0;
+	int error = perf_events_open_sample_rings(capture->perf, capture->bpf,
+						  locked_bytes_left(capture), failure);
 
+	if (error)
+		return error;
 	if (!capture->bpf)
-		lengthen_default_periods(&capture->plan, &capture->host);
+		lengthen_default_periods(&capture->plan, &capture->host,
+					 perf_events_sample_ring_bytes(capture->perf));
 	plan_for_each(measure, &capture->plan) {
 		if (!samples_kernel)
 			error = access_exclude_kernel(measure, &capture->spec, &capture->host,
@@ -293,8 +297,7 @@ static int open_samplers(struct capture *capture, struct failure *failure)
 		if (error)
 			return error;
 	}
-	return perf_events_open_samplers(capture->perf, capture->bpf, &capture->tasks,
-					 locked_bytes_left(capture), failure);
+	return perf_events_open_samplers(capture->perf, &capture->tasks, failure);
 }
 
 static int prepare_probes(struct capture *capture, struct failure *failure)

@@ -129,11 +129,12 @@ static void a_default_period_grows_before_the_copy_shrinks(void **state)
 		faults->attribute.perf_config = PERF_COUNT_SW_PAGE_FAULTS;
 		faults->attribute.period = 101;
 		faults->longer_period = rows[i].longer_period;
-		lengthen_default_periods(plan, &host);
+
+		size_t ring_bytes = wanted_sample_ring_bytes(plan, &host);
+
+		lengthen_default_periods(plan, &host, ring_bytes);
 		assert_int_equal(faults->attribute.period, rows[i].period);
-		assert_int_equal(
-			stack_copy_bytes(plan, &host, wanted_sample_ring_bytes(plan, &host)),
-			rows[i].copy_kib * KIB);
+		assert_int_equal(stack_copy_bytes(plan, &host, ring_bytes), rows[i].copy_kib * KIB);
 	}
 }
 

@@ -215,8 +215,8 @@ static bool has_plain_samplers(const struct perf_setup *setup)
 	return !setup->bpf;
 }
 
-int perf_events_open_samplers(struct perf_events *perf, const struct bpf_programs *bpf,
-			      struct task_list *tasks, size_t budget_bytes, struct failure *failure)
+int perf_events_open_sample_rings(struct perf_events *perf, const struct bpf_programs *bpf,
+				  size_t budget_bytes, struct failure *failure)
 {
 	struct perf_setup *setup = &perf->setup;
 	struct ring_request request = {
@@ -226,14 +226,26 @@ int perf_events_open_samplers(struct perf_events *perf, const struct bpf_program
 		.budget_bytes = budget_bytes,
 		.shared = setup->spec->shared_rings,
 	};
-	int error = 0;
 
 	setup->bpf = bpf;
 	perf->first_sampler = perf->sets.count;
-	if (has_plain_samplers(setup) && !setup->spec->count_only)
-		error = rings_open(&setup->sample_rings, &request, setup->host,
-				   perf->context.sender, failure);
-	plan_for_each(measure, setup->plan)
+	if (!has_plain_samplers(setup) || setup->spec->count_only)
+		return 0;
+	return rings_open(&setup->sample_rings, &request, setup->host, perf->context.sender,
+			  failure);
+}
+
+size_t perf_events_sample_ring_bytes(const struct perf_events *perf)
+{
+	return perf->setup.sample_rings.data_bytes;
+}
+
+int perf_events_open_samplers(struct perf_events *perf, struct task_list *tasks,
+			      struct failure *failure)
+{
+	int error = 0;
+
+	plan_for_each(measure, perf->setup.plan)
 		if (!error)
 			error = add_samplers(perf, measure, tasks, failure);
 	return error ?: warn_of_short_copy(perf);

@@ -28,9 +28,13 @@ int perf_events_open_sideband(struct perf_events *perf, struct task_list *tasks,
 			      size_t budget_bytes, struct failure *failure);
 int perf_events_open_forks(struct perf_events *perf, struct task_list *tasks, size_t budget_bytes,
 			   struct failure *failure);
-int perf_events_open_samplers(struct perf_events *perf, const struct bpf_programs *bpf,
-			      struct task_list *tasks, size_t budget_bytes,
+int perf_events_open_sample_rings(struct perf_events *perf, const struct bpf_programs *bpf,
+				  size_t budget_bytes, struct failure *failure);
+int perf_events_open_samplers(struct perf_events *perf, struct task_list *tasks,
 			      struct failure *failure);
+
+/* Of each CPU's ring for plain samples, or 0. It may be less than was wanted. */
+size_t perf_events_sample_ring_bytes(const struct perf_events *perf);
 
 /* These leave disabled the events that wait for an exec. */
 int perf_events_start_sideband(struct perf_events *perf);

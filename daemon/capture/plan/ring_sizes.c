@@ -150,10 +150,8 @@ uint32_t stack_copy_bytes(const struct plan *plan, const struct host *host, size
 	return bytes;
 }
 
-void lengthen_default_periods(struct plan *plan, const struct host *host)
+void lengthen_default_periods(struct plan *plan, const struct host *host, size_t ring_bytes)
 {
-	size_t ring_bytes = wanted_sample_ring_bytes(plan, host);
-
 	if (stack_copy_bytes(plan, host, ring_bytes) == MAX_STACK_COPY_BYTES)
 		return;
 	plan_for_each(measure, plan)

@@ -29,7 +29,7 @@ size_t wanted_fork_ring_bytes(const struct host *host);
 uint32_t stack_copy_bytes(const struct plan *plan, const struct host *host, size_t ring_bytes);
 
 /* Whole stacks matter more than many samples, so default periods grow before the copy shrinks. */
-void lengthen_default_periods(struct plan *plan, const struct host *host);
+void lengthen_default_periods(struct plan *plan, const struct host *host, size_t ring_bytes);
 
 /* If the copy is less than usual, gives true, and writes the reason and the remedy to @text. */
 bool explain_short_copy(const struct plan *plan, const struct host *host, size_t ring_bytes,
