@@ -8,6 +8,8 @@
 #define MAX_IDLE_FILES 256
 /* New addresses tend to lie near earlier ones, and each fetch costs two wake-ups. */
 #define KEPT_BLOCK_BYTES (3 * MIB / 2)
+#define MAX_COPY_BYTES MIB
+#define MAX_COPIED_BYTES (16 * MIB) /* of all files */
 
 /* Closing the descriptors may block. */
 static void close_file(struct code_file *file)
@@ -147,6 +149,8 @@ static void forget_file(struct code_files *files, struct code_file *file)
 
 	if (map_get_pointer(&files->by_identity, key) == file)
 		map_remove(&files->by_identity, key);
+	if (file->is_copied)
+		files->copied_bytes -= (size_t)file->opened.identity.st_size;
 	file->job = (struct job){ .run = run_closing,
 				  .finish = finish_closing,
 				  .device = file->opened.identity.st_dev };
@@ -224,8 +228,10 @@ static int make_index(struct code_file *file)
 {
 	struct binary_inspector *inspector = file->files->inspector;
 	struct file_index *index = &file->index;
-	int error = binary_create_member(file->opened.fd, file->opened.member, file->path,
-					 &file->debug_finder.finder, &index->binary);
+	const struct archive_member whole = { .size = (uint64_t)file->opened.identity.st_size };
+	int error =
+		binary_create_member(file->opened.fd, file->is_copied ? whole : file->opened.member,
+				     file->path, &file->debug_finder.finder, &index->binary);
 
 	if (error)
 		return error;
@@ -272,6 +278,18 @@ static void start_index(struct code_file *file)
 				  .finish = finish_index,
 				  .device = file->opened.identity.st_dev };
 	jobs_submit(file->files->jobs, &code_file_hold(file)->job);
+}
+
+void code_file_preserve(struct code_file *file)
+{
+	size_t size = (size_t)file->opened.identity.st_size;
+
+	if (file->state != CODE_FILE_OPEN || file->opened.member.offset || size > MAX_COPY_BYTES ||
+	    file->files->copied_bytes + size > MAX_COPIED_BYTES)
+		return;
+	file->is_copied = true;
+	file->files->copied_bytes += size;
+	start_index(file);
 }
 
 static const char *describe_error(int error)

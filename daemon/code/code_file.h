@@ -55,6 +55,7 @@ struct code_file {
 	struct opened_file opened;
 
 	enum code_file_state state;
+	bool is_copied;        /* its index reads a copy in memory, which no write can change */
 	bool explained;        /* the user has been told why it has no names */
 	bool has_changed;      /* since it was opened, so a new mapping must open it again */
 	uint64_t unchanged_ns; /* the latest time at which it is known not to have changed */
@@ -83,6 +84,7 @@ struct code_files {
 	struct binary_inspector *inspector; /* or NULL */
 	VECTOR(struct code_file *) all;
 	struct map by_identity;
+	size_t copied_bytes;
 	uint64_t releases;
 	uint64_t indexed; /* how many files have been, so far */
 	bool must_wait;   /* see code_files_check_reads() */
@@ -119,6 +121,10 @@ static inline int code_files_check_reads(struct code_files *files)
 /* Both accept NULL. */
 struct code_file *code_file_hold(struct code_file *file);
 void code_file_release(struct code_file *file);
+
+/* Starts to index a small file from a copy, since it may be overwritten before a sample needs it.
+ */
+void code_file_preserve(struct code_file *file);
 
 /* Starts indexing if need be. MUST_WAIT while that is worth waiting for. */
 int code_file_prepare(struct code_file *file);

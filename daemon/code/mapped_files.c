@@ -11,6 +11,8 @@
 
 #define FIRST_RETRY_DELAY_NS (100 * NS_PER_MS)
 #define MAX_RETRY_DELAY_NS (5 * NS_PER_S)
+/* A file that is mapped this soon after it was written may well be written again. */
+#define FRESH_NS (2 * NS_PER_S)
 
 struct opening {
 	struct job job;
@@ -104,6 +106,48 @@ static bool has_status_in_memory(const struct opened_file *opened)
 	       (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC);
 }
 
+/* Generated code in a memfd is written all the time. */
+static bool can_be_overwritten(const struct opening *opening)
+{
+	const char *path = opening->file->path;
+
+	return opening->target->is_live && opening->mapped_realtime_ns &&
+	       strcmp(path, VDSO_PATH) != 0 && fnmatch(MEMFD_PATTERN, path, 0);
+}
+
+/* A time in the future was stamped by another machine's clock, and says nothing. */
+static bool is_after_mapping(const struct opening *opening, struct timespec time)
+{
+	return timespec_ns(time) > opening->mapped_realtime_ns &&
+	       timespec_ns(time) <= clock_read_ns(CLOCK_REALTIME);
+}
+
+/* As by cp, which keeps the inode. After `cp -p` only the ctime tells, which deletion sets too. */
+static bool was_overwritten(const struct opening *opening, const struct stat *status)
+{
+	return can_be_overwritten(opening) &&
+	       (is_after_mapping(opening, status->st_mtim) ||
+		(status->st_nlink && is_after_mapping(opening, status->st_ctim)));
+}
+
+static bool is_fresh(const struct opening *opening, const struct code_file *code)
+{
+	return can_be_overwritten(opening) &&
+	       timespec_ns(code->opened.identity.st_ctim) + FRESH_NS > opening->mapped_realtime_ns;
+}
+
+/* The file may just have been deleted. Or, while its check was put off, it may have been renamed.
+ */
+static bool falls_back_on_candidate(const struct opening *opening, int fd)
+{
+	const struct code_file *candidate = opening->candidate;
+
+	return is_open(candidate) &&
+	       (fd < 0 || (!is_fresh(opening, candidate) &&
+			   was_overwritten(opening, &opening->opened.identity))) &&
+	       code_file_is_intact(candidate);
+}
+
 static void run_opening(struct job *job)
 {
 	struct opening *opening = container_of(job, struct opening, job);
@@ -129,13 +173,14 @@ static void run_opening(struct job *job)
 
 	AUTO_CLOSE int fd = opening->target->open(opening->target, &request, &opening->root);
 
-	/* It may just have been deleted, and its process may have gone. */
-	opening->is_candidate =
-		fd < 0 && is_open(opening->candidate) && code_file_is_intact(opening->candidate);
-	if (fd >= 0 && fstat(fd, &opening->opened.identity))
+	if (fd >= 0 && fstat(fd, &opening->opened.identity)) {
 		opening->opened.fd = -errno;
-	else
-		opening->opened.fd = take_fd(&fd);
+		return;
+	}
+	opening->is_candidate = falls_back_on_candidate(opening, fd);
+	if (opening->is_candidate)
+		return;
+	opening->opened.fd = take_fd(&fd);
 	opening->opened.has_status_in_memory = has_status_in_memory(&opening->opened);
 	/* A runtime maps its generated code from all over a memfd. */
 	if (opening->opened.fd >= 0 && fnmatch(MEMFD_PATTERN, mapping->path, 0))
@@ -146,18 +191,6 @@ static struct code_file *unreadable(const struct opening *opening, int error)
 {
 	return code_files_add(opening->files->contents, &opening->mapping,
 			      &(struct opened_file){ .fd = error }, 0);
-}
-
-/* As by cp, which keeps the inode. Generated code in a memfd is written all the time. */
-static bool was_overwritten(const struct opening *opening, const struct code_file *code)
-{
-	uint64_t written_ns = timespec_ns(code->opened.identity.st_mtim);
-	const char *path = opening->file->path;
-
-	return opening->target->is_live && opening->mapped_realtime_ns &&
-	       written_ns > opening->mapped_realtime_ns &&
-	       written_ns <= clock_read_ns(CLOCK_REALTIME) && strcmp(path, VDSO_PATH) != 0 &&
-	       fnmatch(MEMFD_PATTERN, path, 0);
 }
 
 /* The many processes that map one unreadable file share their locations in it, too. */
@@ -210,14 +243,17 @@ static void complete(struct mapped_file *file)
 		plan_retry(file);
 		return;
 	}
-	if (file->code && was_overwritten(file->opening, file->code)) {
+	if (file->code && was_overwritten(file->opening, &file->code->opened.identity)) {
 		file->rewritten = file->code;
 		file->code = unreadable(file->opening, -ESTALE);
+	} else if (file->code && is_fresh(file->opening, file->code)) {
+		code_file_preserve(file->code);
 	}
 	opening_destroy(take_ptr(file->opening));
 }
 
 static void submit(struct opening *opening);
+static void check_unless_put_off(struct mapped_file *file);
 static struct code_file *candidate_from(const struct mapped_file *latest,
 					const struct raw_mapping *mapping);
 
@@ -225,13 +261,18 @@ static struct code_file *candidate_from(const struct mapped_file *latest,
 static void release_followers(struct opening *first, const struct mapped_file *opened)
 {
 	for (struct opening *follower = first, *next; follower; follower = next) {
+		/* The check may destroy @follower. */
+		struct mapped_file *file = follower->file;
+
 		next = STAILQ_NEXT(follower, link);
 		follower->leader = NULL;
 		code_file_release(follower->candidate);
 		follower->candidate = code_file_hold(candidate_from(opened, &follower->mapping));
-		if (!is_open(follower->candidate))
+		if (is_open(follower->candidate))
+			check_unless_put_off(file);
+		else
 			submit(follower);
-		mapped_file_release(follower->file);
+		mapped_file_release(file);
 	}
 }
 
@@ -400,6 +441,32 @@ static void make_latest(struct mapped_file *file)
 	mapped_file_release(previous);
 }
 
+/* One check serves all the mappings that were seen before it began. */
+static void check_candidate(struct mapped_file *file)
+{
+	struct opening *opening = file->opening;
+	struct code_file *candidate = opening->candidate;
+
+	opening->is_candidate =
+		candidate->unchanged_ns > opening->seen_ns ||
+		(candidate->opened.has_status_in_memory && code_file_is_unchanged(candidate));
+	if (opening->is_candidate)
+		complete(file);
+	else
+		submit(opening);
+}
+
+/* A check that needs a job costs two wake-ups, so it usually waits until a sample needs the file.
+ */
+static void check_unless_put_off(struct mapped_file *file)
+{
+	const struct code_file *candidate = file->opening->candidate;
+
+	if (is_open(candidate) &&
+	    (candidate->opened.has_status_in_memory || is_fresh(file->opening, candidate)))
+		check_candidate(file);
+}
+
 struct mapped_file *mapped_files_open(struct mapped_files *files, const struct raw_mapping *mapping,
 				      uint64_t mapped_realtime_ns)
 {
@@ -418,6 +485,7 @@ struct mapped_file *mapped_files_open(struct mapped_files *files, const struct r
 		return unanswered(file, latest);
 	start_opening(file->opening, latest);
 	make_latest(file);
+	check_unless_put_off(file);
 	return file;
 }
 
@@ -452,26 +520,6 @@ void mapped_file_release(struct mapped_file *file)
 	code_file_release(file->code);
 	code_file_release(file->rewritten);
 	free(file);
-}
-
-/* One check serves all the mappings that were seen before it began. */
-static void check_candidate(struct mapped_file *file)
-{
-	struct opening *opening = file->opening;
-	struct code_file *candidate = opening->candidate;
-
-	/* A job would cost two wake-ups for each program that a build runs. */
-	if (candidate->unchanged_ns <= opening->seen_ns && candidate->opened.has_status_in_memory) {
-		uint64_t now_ns = clock_now_ns();
-
-		if (code_file_is_unchanged(candidate))
-			candidate->unchanged_ns = now_ns;
-	}
-	opening->is_candidate = candidate->unchanged_ns > opening->seen_ns;
-	if (opening->is_candidate)
-		complete(file);
-	else
-		submit(opening);
 }
 
 /* No sample waits for a retry, and the mappings of one file take turns. */

@@ -1,7 +1,7 @@
 /*
  * Finds the file behind each mapping. A job opens it as soon as the mapping is seen, since the
  * process may not live long, and only a sample that lands in it waits for that job. A file that is
- * open already needs only a check that it has not changed, which is put off until such a sample.
+ * open already needs only a check that it has not changed, which may wait for such a sample.
  * An opening that times out is tried again at later samples, which do not wait for it.
  * The pipeline's thread makes all calls.
  */

@@ -55,7 +55,7 @@ static int index_symbols(struct binary *binary)
 
 static int open_member(int fd, struct archive_member member, struct elf_file **ret)
 {
-	if (!member.offset)
+	if (!member.size)
 		return elf_file_open(fd, ret);
 
 	AUTO_FREE char *image = malloc(member.size);

@@ -195,10 +195,11 @@ def test_samples_that_overflow_the_ring_are_counted(anyone):
                                                                  rel=0.1)
 
 
-def test_a_program_overwritten_after_it_ran_never_gets_the_new_names(root):
+@pytest.mark.parametrize("cp", ["cp", "cp -p"])
+def test_a_program_overwritten_after_it_ran_never_gets_the_new_names(root, cp):
     """The worker is stopped, so that it first sees the file when that holds the other program."""
     install_twins(root)
-    script = "read go; cp red twin; ./twin execed 50000; cp blue twin; echo done; read go"
+    script = f"read go; {cp} red twin; ./twin execed 50000; {cp} blue twin; echo done; read go"
     shell = root.start("sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
     profctl, head = start_stream(root, shell.pid)
     with worker_stopped(profctl):
@@ -229,6 +230,24 @@ def test_a_program_overwritten_between_two_runs_gets_the_names_of_each(anyone):
     red, blue = ({sample.pid for sample in stream.samples(within=f"in_{name}")}
                  for name in ("red", "blue"))
     assert len(red) == len(blue) == 1 and red != blue
+
+
+def test_builds_that_differ_only_in_their_bytes_keep_their_own_names(anyone):
+    """With -o, samples are handled only after several builds have taken each other's place."""
+    names = ["aaa", "bbb", "ccc", "ddd"]
+    for name in names:
+        shutil.copy(anyone.workload("lifecycle.c", f"-Dafter_exec={name}"), anyone.directory / name)
+        os.utime(anyone.directory / name, (1e9, 1e9))
+    assert len({(anyone.directory / name).stat().st_size for name in names}) == 1
+    script = 'for name; do cp -p $name twin; ./twin execed 200000; done'
+    stream = anyone.record("run", "-F", 199, "--", "sh", "-c", script, "-", *names)
+
+    runs = collections.defaultdict(set)
+    for sample in stream.samples():
+        for frame in sample.frames:
+            if frame.name in names:
+                runs[sample.pid].add((frame.name, sample.end, bool(frame.line)))
+    assert list(runs.values()) == [{(name, "root", True)} for name in names]
 
 
 FAULT_BURST = """
