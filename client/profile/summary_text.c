@@ -107,7 +107,8 @@ static void put_exact_total(struct buffer *out, const struct event_figures *even
 	const struct profd_counter *counter = &event->counter;
 
 	put_text(out, event->name);
-	buffer_printf(out, ": %s counted, %s in samples", format_count(counter->value).text,
+	buffer_printf(out, ": %s counted%s, %s in samples", format_count(counter->value).text,
+		      event->exclude_kernel ? " in user code" : "",
 		      format_count(event->weight).text);
 	if (counter->running_ns < counter->enabled_ns)
 		buffer_printf(out, "; multiplexed, so it ran for only %s of the time",

@@ -45,7 +45,7 @@ void interpreter_attach(struct runtime *runtime, const struct language *language
 	else
 		publisher_notice(host->publisher, PROFD_ERROR_RUNTIME_HINT,
 				 "%s functions are shown only with BPF: use the profd service, or "
-				 "run profctl as root",
+				 "run profctl as root, without --capture perf",
 				 language->name);
 }
 

@@ -46,6 +46,8 @@ def test_four_counters_add_up_in_each_function(anyone, known):
 def test_bursts_of_faults_add_up_at_the_default_rate(anyone, known):
     stream = anyone.record("run", "--no-clock", "-e", "page-faults", "--", known, "faults")
     assert not stream.samples()
+    assert ("counted in user code" in stream.stderr) == (
+        stream.of_type("Attributes")[0]["exclude_kernel"])
     assert len(stream.samples("page-faults")) < sum(AMOUNTS.values()) / 4
     assert stream.weight("page-faults") == pytest.approx(totals(stream)["page-faults"], rel=0.2)
     assert stream.weight("page-faults") <= totals(stream)["page-faults"]

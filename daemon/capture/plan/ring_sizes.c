@@ -170,7 +170,7 @@ bool explain_short_copy(const struct plan *plan, const struct host *host, size_t
 		return false;
 	snprintf(text, size,
 		 "stacks deeper than %zu KiB will be cut, since at this rate no more fits in the "
-		 "ring of %zu KiB that %s each of %d CPUs; use a lower rate%s",
+		 "ring of %zu KiB that %s each of %d CPUs; use a lower rate or fewer events%s",
 		 copy_bytes / KIB, ring_bytes / KIB,
 		 has_wanted_ring ? "is kept for" : "the limit on locked memory leaves",
 		 CPU_COUNT(&host->cpus),

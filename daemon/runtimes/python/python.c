@@ -54,7 +54,7 @@ static void attach(struct runtime *runtime, const struct runtime_image *image)
 		publisher_notice(
 			host->publisher, PROFD_ERROR_RUNTIME_HINT,
 			"Python functions are shown only with BPF: use the profd service, or "
-			"run profctl as root");
+			"run profctl as root, without --capture perf");
 }
 
 static int take_description(struct runtime *runtime, struct cursor bytes)
