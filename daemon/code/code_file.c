@@ -8,8 +8,9 @@
 #define MAX_IDLE_FILES 256
 /* New addresses tend to lie near earlier ones, and each fetch costs two wake-ups. */
 #define KEPT_BLOCK_BYTES (3 * MIB / 2)
-#define MAX_COPY_BYTES MIB
-#define MAX_COPIED_BYTES (16 * MIB) /* of all files */
+#define MAX_COPIED_BYTES (16 * MIB)
+/* By then, the samples from the time of the copy have been handled. */
+#define COPY_LIFETIME_NS (5 * NS_PER_S)
 
 /* Closing the descriptors may block. */
 static void close_file(struct code_file *file)
@@ -25,6 +26,7 @@ static void close_file(struct code_file *file)
 	epoch_map_deinit(&file->locations);
 	epoch_map_deinit(&file->symbols);
 	epoch_map_deinit(&file->mappings);
+	free(file->copy);
 	free(file->path);
 }
 
@@ -149,8 +151,6 @@ static void forget_file(struct code_files *files, struct code_file *file)
 
 	if (map_get_pointer(&files->by_identity, key) == file)
 		map_remove(&files->by_identity, key);
-	if (file->is_copied)
-		files->copied_bytes -= (size_t)file->opened.identity.st_size;
 	file->job = (struct job){ .run = run_closing,
 				  .finish = finish_closing,
 				  .device = file->opened.identity.st_dev };
@@ -185,6 +185,29 @@ static void trim_blocks(struct code_file *file, size_t *room_bytes)
 	}
 }
 
+void code_file_keep_copy(struct code_file *file, char *copy)
+{
+	size_t size = (size_t)file->opened.identity.st_size;
+
+	if (file->state != CODE_FILE_OPEN || file->copy ||
+	    file->files->copied_bytes + size > MAX_COPIED_BYTES) {
+		free(copy);
+		return;
+	}
+	file->copy = copy;
+	file->copied_ns = clock_now_ns();
+	file->files->copied_bytes += size;
+}
+
+static void trim_copy(struct code_file *file)
+{
+	if (file->state != CODE_FILE_OPEN || !file->copy ||
+	    (file->references && clock_now_ns() < file->copied_ns + COPY_LIFETIME_NS))
+		return;
+	file->files->copied_bytes -= (size_t)file->opened.identity.st_size;
+	free(take_ptr(file->copy));
+}
+
 void code_files_trim(struct code_files *files, size_t budget_bytes)
 {
 	size_t kept = 0, idle = 0, bytes = 0, room_for_blocks = KEPT_BLOCK_BYTES;
@@ -195,6 +218,7 @@ void code_files_trim(struct code_files *files, size_t budget_bytes)
 		bool in_use = file->references || block_cache_is_fetching(&file->blocks);
 
 		trim_blocks(file, &room_for_blocks);
+		trim_copy(file);
 		if (!in_use) {
 			idle++;
 			bytes += memory_bytes(file);
@@ -224,14 +248,24 @@ bool code_file_is_unchanged(const struct code_file *file)
 	return !fstat(now.fd, &now.identity) && identity_key(&now) == identity_key(&file->opened);
 }
 
+static int create_binary(struct code_file *file, struct binary **ret)
+{
+	struct finder *finder = &file->debug_finder.finder;
+	struct elf_file *elf;
+
+	if (!file->is_copied)
+		return binary_create_member(file->opened.fd, file->opened.member, file->path,
+					    finder, ret);
+	return elf_file_adopt_image(take_ptr(file->copy), (size_t)file->opened.identity.st_size,
+				    &elf)
+		       ?: binary_adopt(elf, file->path, finder, ret);
+}
+
 static int make_index(struct code_file *file)
 {
 	struct binary_inspector *inspector = file->files->inspector;
 	struct file_index *index = &file->index;
-	const struct archive_member whole = { .size = (uint64_t)file->opened.identity.st_size };
-	int error =
-		binary_create_member(file->opened.fd, file->is_copied ? whole : file->opened.member,
-				     file->path, &file->debug_finder.finder, &index->binary);
+	int error = create_binary(file, &index->binary);
 
 	if (error)
 		return error;
@@ -254,7 +288,7 @@ static void run_index(struct job *job)
 
 	file->index.error = make_index(file);
 	/* A memfd that keeps being written holds generated code. */
-	if (!code_file_is_intact(file))
+	if (!file->is_copied && !code_file_is_intact(file))
 		file->index.error = fnmatch(MEMFD_PATTERN, file->path, 0) ? -ESTALE : -ENOEXEC;
 }
 
@@ -274,22 +308,13 @@ static void finish_index(struct job *job)
 static void start_index(struct code_file *file)
 {
 	file->state = CODE_FILE_INDEXING;
+	file->is_copied = file->copy;
+	if (file->is_copied)
+		file->files->copied_bytes -= (size_t)file->opened.identity.st_size;
 	file->job = (struct job){ .run = run_index,
 				  .finish = finish_index,
 				  .device = file->opened.identity.st_dev };
 	jobs_submit(file->files->jobs, &code_file_hold(file)->job);
-}
-
-void code_file_preserve(struct code_file *file)
-{
-	size_t size = (size_t)file->opened.identity.st_size;
-
-	if (file->state != CODE_FILE_OPEN || file->opened.member.offset || size > MAX_COPY_BYTES ||
-	    file->files->copied_bytes + size > MAX_COPIED_BYTES)
-		return;
-	file->is_copied = true;
-	file->files->copied_bytes += size;
-	start_index(file);
 }
 
 static const char *describe_error(int error)

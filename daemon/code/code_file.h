@@ -55,7 +55,9 @@ struct code_file {
 	struct opened_file opened;
 
 	enum code_file_state state;
-	bool is_copied;        /* its index reads a copy in memory, which no write can change */
+	char *copy;            /* of its bytes, until the index takes it over; or NULL */
+	uint64_t copied_ns;    /* when that was made */
+	bool is_copied;        /* its index reads that copy, which no write can change */
 	bool explained;        /* the user has been told why it has no names */
 	bool has_changed;      /* since it was opened, so a new mapping must open it again */
 	uint64_t unchanged_ns; /* the latest time at which it is known not to have changed */
@@ -84,7 +86,7 @@ struct code_files {
 	struct binary_inspector *inspector; /* or NULL */
 	VECTOR(struct code_file *) all;
 	struct map by_identity;
-	size_t copied_bytes;
+	size_t copied_bytes; /* of the copies that no index has taken over */
 	uint64_t releases;
 	uint64_t indexed; /* how many files have been, so far */
 	bool must_wait;   /* see code_files_check_reads() */
@@ -122,9 +124,8 @@ static inline int code_files_check_reads(struct code_files *files)
 struct code_file *code_file_hold(struct code_file *file);
 void code_file_release(struct code_file *file);
 
-/* Starts to index a small file from a copy, since it may be overwritten before a sample needs it.
- */
-void code_file_preserve(struct code_file *file);
+/* Takes over a @copy of the whole file, from which it can be indexed after it is overwritten. */
+void code_file_keep_copy(struct code_file *file, char *copy);
 
 /* Starts indexing if need be. MUST_WAIT while that is worth waiting for. */
 int code_file_prepare(struct code_file *file);

@@ -13,6 +13,9 @@
 #define MAX_RETRY_DELAY_NS (5 * NS_PER_S)
 /* A file that is mapped this soon after it was written may well be written again. */
 #define FRESH_NS (2 * NS_PER_S)
+#define MAX_COPY_BYTES MIB
+/* In a storm of programs, libc is not worth a check for each. */
+#define MIN_CHECK_INTERVAL_NS (10 * NS_PER_MS)
 
 struct opening {
 	struct job job;
@@ -38,6 +41,7 @@ struct opening {
 	bool is_unchanged; /* the candidate */
 	bool is_candidate;
 	struct opened_file opened;
+	char *copy; /* of a fresh file's bytes, or NULL */
 
 	char recorded_path[]; /* which may say that the file has been deleted */
 };
@@ -130,10 +134,27 @@ static bool was_overwritten(const struct opening *opening, const struct stat *st
 		(status->st_nlink && is_after_mapping(opening, status->st_ctim)));
 }
 
-static bool is_fresh(const struct opening *opening, const struct code_file *code)
+static bool is_fresh(const struct opening *opening, const struct opened_file *opened)
 {
 	return can_be_overwritten(opening) &&
-	       timespec_ns(code->opened.identity.st_ctim) + FRESH_NS > opening->mapped_realtime_ns;
+	       timespec_ns(opened->identity.st_ctim) + FRESH_NS > opening->mapped_realtime_ns;
+}
+
+/* The status is read again, so that it tells of any write that the copy may have seen. */
+static void copy_if_fresh(struct opening *opening)
+{
+	struct opened_file *opened = &opening->opened;
+	off_t size = opened->identity.st_size;
+
+	if (!size || size > (off_t)MAX_COPY_BYTES || opened->member.offset ||
+	    !is_fresh(opening, opened))
+		return;
+
+	AUTO_FREE char *copy = malloc((size_t)size);
+
+	if (copy && pread(opened->fd, copy, (size_t)size, 0) == size &&
+	    !fstat(opened->fd, &opened->identity) && opened->identity.st_size == size)
+		opening->copy = take_ptr(copy);
 }
 
 /* The file may just have been deleted. Or, while its check was put off, it may have been renamed.
@@ -143,7 +164,7 @@ static bool falls_back_on_candidate(const struct opening *opening, int fd)
 	const struct code_file *candidate = opening->candidate;
 
 	return is_open(candidate) &&
-	       (fd < 0 || (!is_fresh(opening, candidate) &&
+	       (fd < 0 || (!is_fresh(opening, &candidate->opened) &&
 			   was_overwritten(opening, &opening->opened.identity))) &&
 	       code_file_is_intact(candidate);
 }
@@ -185,6 +206,7 @@ static void run_opening(struct job *job)
 	/* A runtime maps its generated code from all over a memfd. */
 	if (opening->opened.fd >= 0 && fnmatch(MEMFD_PATTERN, mapping->path, 0))
 		opening->opened.member = archive_find_member(opening->opened.fd, mapping->offset);
+	copy_if_fresh(opening);
 }
 
 static struct code_file *unreadable(const struct opening *opening, int error)
@@ -213,6 +235,7 @@ static void opening_destroy(struct opening *opening)
 	if (!opening)
 		return;
 	code_file_release(opening->candidate);
+	free(opening->copy);
 	free(opening);
 }
 
@@ -246,8 +269,8 @@ static void complete(struct mapped_file *file)
 	if (file->code && was_overwritten(file->opening, &file->code->opened.identity)) {
 		file->rewritten = file->code;
 		file->code = unreadable(file->opening, -ESTALE);
-	} else if (file->code && is_fresh(file->opening, file->code)) {
-		code_file_preserve(file->code);
+	} else if (file->code && file->opening->copy) {
+		code_file_keep_copy(file->code, take_ptr(file->opening->copy));
 	}
 	opening_destroy(take_ptr(file->opening));
 }
@@ -460,10 +483,18 @@ static void check_candidate(struct mapped_file *file)
  */
 static void check_unless_put_off(struct mapped_file *file)
 {
-	const struct code_file *candidate = file->opening->candidate;
+	const struct opening *opening = file->opening;
+	struct code_file *candidate = opening->candidate;
 
-	if (is_open(candidate) &&
-	    (candidate->opened.has_status_in_memory || is_fresh(file->opening, candidate)))
+	if (!is_open(candidate))
+		return;
+
+	bool is_cheap = candidate->opened.has_status_in_memory &&
+			candidate->checked_ns + MIN_CHECK_INTERVAL_NS <= opening->seen_ns;
+
+	if (is_cheap)
+		candidate->checked_ns = opening->seen_ns;
+	if (is_cheap || is_fresh(opening, &candidate->opened))
 		check_candidate(file);
 }
 

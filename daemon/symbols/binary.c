@@ -55,7 +55,7 @@ static int index_symbols(struct binary *binary)
 
 static int open_member(int fd, struct archive_member member, struct elf_file **ret)
 {
-	if (!member.size)
+	if (!member.offset)
 		return elf_file_open(fd, ret);
 
 	AUTO_FREE char *image = malloc(member.size);
@@ -75,15 +75,27 @@ int binary_create(int fd, const char *path, struct finder *finder, struct binary
 int binary_create_member(int fd, struct archive_member member, const char *path,
 			 struct finder *finder, struct binary **ret)
 {
-	AUTO(binary_destroy_guard) struct binary *binary = calloc(1, sizeof(*binary));
-	if (!binary)
-		return -ENOMEM;
-	binary->path = strdup(path);
-	binary->archive_offset = member.offset;
+	struct elf_file *file;
+	int error = open_member(fd, member, &file) ?: binary_adopt(file, path, finder, ret);
 
-	int error = binary->path ? open_member(fd, member, &binary->file) : -ENOMEM;
-	if (error)
-		return error;
+	if (!error)
+		(*ret)->archive_offset = member.offset;
+	return error;
+}
+
+int binary_adopt(struct elf_file *file, const char *path, struct finder *finder,
+		 struct binary **ret)
+{
+	AUTO(binary_destroy_guard) struct binary *binary = calloc(1, sizeof(*binary));
+
+	if (!binary) {
+		elf_file_close(file);
+		return -ENOMEM;
+	}
+	binary->file = file;
+	binary->path = strdup(path);
+	if (!binary->path)
+		return -ENOMEM;
 	if (binary->file->truncated)
 		finder_notify(finder, "%s is truncated or damaged, so it may lack names", path);
 	if (!has_symtab(binary->file) || !has_dwarf(binary->file))

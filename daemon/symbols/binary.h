@@ -31,7 +31,11 @@ struct go_table;
  */
 int binary_create(int fd, const char *path, struct finder *finder, struct binary **ret);
 
-/* The same for a @member, which is copied to memory. Its offsets are those in the archive. */
+/* The same for a @file that is open already, which it takes over even if it fails. */
+int binary_adopt(struct elf_file *file, const char *path, struct finder *finder,
+		 struct binary **ret);
+
+/* The same for a @member of an archive. Its offsets are those in the archive. */
 int binary_create_member(int fd, struct archive_member member, const char *path,
 			 struct finder *finder, struct binary **ret);
 void binary_destroy(struct binary *binary);
