@@ -1,19 +1,14 @@
 #include "daemon/code/mapped_files.h"
 
 #include <fnmatch.h>
-#include <linux/magic.h>
-#include <sys/sysmacros.h>
-#include <sys/vfs.h>
 #include <xxhash.h>
 
 #include "common/clock.h"
 #include "common/proc_text.h"
+#include "daemon/code/overwrites.h"
 
 #define FIRST_RETRY_DELAY_NS (100 * NS_PER_MS)
 #define MAX_RETRY_DELAY_NS (5 * NS_PER_S)
-/* A file that is mapped this soon after it was written may well be written again. */
-#define FRESH_NS (2 * NS_PER_S)
-#define MAX_COPY_BYTES MIB
 /* In a storm of programs, libc is not worth a check for each. */
 #define MIN_CHECK_INTERVAL_NS (10 * NS_PER_MS)
 
@@ -101,72 +96,35 @@ static bool is_open(const struct code_file *code)
 	return code && code->opened.fd >= 0;
 }
 
-/* 9p passes on the type of its server's file system, but has no device of its own. */
-static bool has_status_in_memory(const struct opened_file *opened)
-{
-	struct statfs filesystem;
-
-	return major(opened->identity.st_dev) && !fstatfs(opened->fd, &filesystem) &&
-	       (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC);
-}
-
-/* Generated code in a memfd is written all the time. */
-static bool can_be_overwritten(const struct opening *opening)
+/* 0 if writes do not matter. Generated code in a memfd is written all the time. */
+static uint64_t must_not_change_since_ns(const struct opening *opening)
 {
 	const char *path = opening->file->path;
 
-	return opening->target->is_live && opening->mapped_realtime_ns &&
-	       strcmp(path, VDSO_PATH) != 0 && fnmatch(MEMFD_PATTERN, path, 0);
+	if (!opening->target->is_live || !strcmp(path, VDSO_PATH) ||
+	    !fnmatch(MEMFD_PATTERN, path, 0))
+		return 0;
+	return opening->mapped_realtime_ns;
 }
 
-/* A time in the future was stamped by another machine's clock, and says nothing. */
-static bool is_after_mapping(const struct opening *opening, struct timespec time)
+static bool was_overwritten(const struct opening *opening, const struct opened_file *opened)
 {
-	return timespec_ns(time) > opening->mapped_realtime_ns &&
-	       timespec_ns(time) <= clock_read_ns(CLOCK_REALTIME);
+	return may_be_overwritten_since(&opened->identity, must_not_change_since_ns(opening));
 }
 
-/* As by cp, which keeps the inode. After `cp -p` only the ctime tells, which deletion sets too. */
-static bool was_overwritten(const struct opening *opening, const struct stat *status)
+static bool has_fresh_candidate(const struct opening *opening)
 {
-	return can_be_overwritten(opening) &&
-	       (is_after_mapping(opening, status->st_mtim) ||
-		(status->st_nlink && is_after_mapping(opening, status->st_ctim)));
+	return is_freshly_written(&opening->candidate->opened.identity,
+				  must_not_change_since_ns(opening));
 }
 
-static bool is_fresh(const struct opening *opening, const struct opened_file *opened)
-{
-	return can_be_overwritten(opening) &&
-	       timespec_ns(opened->identity.st_ctim) + FRESH_NS > opening->mapped_realtime_ns;
-}
-
-/* The status is read again, so that it tells of any write that the copy may have seen. */
-static void copy_if_fresh(struct opening *opening)
-{
-	struct opened_file *opened = &opening->opened;
-	off_t size = opened->identity.st_size;
-
-	if (!size || size > (off_t)MAX_COPY_BYTES || opened->member.offset ||
-	    !is_fresh(opening, opened))
-		return;
-
-	AUTO_FREE char *copy = malloc((size_t)size);
-
-	if (copy && pread(opened->fd, copy, (size_t)size, 0) == size &&
-	    !fstat(opened->fd, &opened->identity) && opened->identity.st_size == size)
-		opening->copy = take_ptr(copy);
-}
-
-/* The file may just have been deleted. Or, while its check was put off, it may have been renamed.
- */
+/* The file may just have been deleted, or have been renamed while its check was put off. */
 static bool falls_back_on_candidate(const struct opening *opening, int fd)
 {
-	const struct code_file *candidate = opening->candidate;
-
-	return is_open(candidate) &&
-	       (fd < 0 || (!is_fresh(opening, &candidate->opened) &&
-			   was_overwritten(opening, &opening->opened.identity))) &&
-	       code_file_is_intact(candidate);
+	return is_open(opening->candidate) &&
+	       (fd < 0 ||
+		(!has_fresh_candidate(opening) && was_overwritten(opening, &opening->opened))) &&
+	       code_file_is_intact(opening->candidate);
 }
 
 static void run_opening(struct job *job)
@@ -206,7 +164,7 @@ static void run_opening(struct job *job)
 	/* A runtime maps its generated code from all over a memfd. */
 	if (opening->opened.fd >= 0 && fnmatch(MEMFD_PATTERN, mapping->path, 0))
 		opening->opened.member = archive_find_member(opening->opened.fd, mapping->offset);
-	copy_if_fresh(opening);
+	opening->copy = copy_if_fresh(&opening->opened, must_not_change_since_ns(opening));
 }
 
 static struct code_file *unreadable(const struct opening *opening, int error)
@@ -266,7 +224,7 @@ static void complete(struct mapped_file *file)
 		plan_retry(file);
 		return;
 	}
-	if (file->code && was_overwritten(file->opening, &file->code->opened.identity)) {
+	if (file->code && was_overwritten(file->opening, &file->code->opened)) {
 		file->rewritten = file->code;
 		file->code = unreadable(file->opening, -ESTALE);
 	} else if (file->code && file->opening->copy) {
@@ -479,8 +437,7 @@ static void check_candidate(struct mapped_file *file)
 		submit(opening);
 }
 
-/* A check that needs a job costs two wake-ups, so it usually waits until a sample needs the file.
- */
+/* A check in a job costs two wake-ups, so it usually waits until a sample needs the file. */
 static void check_unless_put_off(struct mapped_file *file)
 {
 	const struct opening *opening = file->opening;
@@ -494,7 +451,7 @@ static void check_unless_put_off(struct mapped_file *file)
 
 	if (is_cheap)
 		candidate->checked_ns = opening->seen_ns;
-	if (is_cheap || is_fresh(opening, &candidate->opened))
+	if (is_cheap || has_fresh_candidate(opening))
 		check_candidate(file);
 }
 
