@@ -70,9 +70,10 @@ def test_another_build_names_nothing(machine, bare):
 
 
 def test_debuginfod(root, bare):
-    """The server listens on every interface, so it gets a network with nothing but loopback."""
+    """The server listens on every interface, so it gets a network with nothing but loopback. Its
+    index is a file: in `:memory:` a query locks the scanner out, which then skips what it found."""
     server = root.start("unshare", "--net", "sh", "-c", "ip link set lo up && echo up && "
-                        "exec debuginfod -F -p 8002 -d :memory: symbols >/dev/null 2>&1",
+                        "exec debuginfod -F -p 8002 -d index.sqlite symbols >/dev/null 2>&1",
                         stdout=subprocess.PIPE)
     assert server.stdout.readline() == b"up\n"
 
