@@ -36,17 +36,9 @@ void interpreter_attach(struct runtime *runtime, const struct language *language
 			const struct runtime_image *image,
 			const struct walker_assignment *assignment, uint64_t code_address)
 {
-	struct runtime_host *host = runtime->host;
-	const struct walker_request request = { *assignment, image->pid, image->found_at_attach };
-
 	/* Without the walker, a perf map may be all that names the generated code. */
-	if (host->target->request_walker(host->target, &request) != -ENOTSUP)
+	if (language_request_walker(language->name, runtime->host, image, assignment))
 		map_set(&interpreter_of(runtime)->code_by_pid, image->pid, code_address);
-	else
-		publisher_notice(host->publisher, PROFD_ERROR_RUNTIME_HINT,
-				 "%s functions are shown only with BPF: use the profd service, or "
-				 "run profctl as root, without --capture perf",
-				 language->name);
 }
 
 int interpreter_take_description(struct runtime *runtime, const struct language *language,

@@ -1,4 +1,5 @@
 /* CPython. Its walker lists the frames of each sample, and describes their code objects. */
+#include "daemon/runtimes/language.h"
 #include "daemon/runtimes/python/codes.h"
 #include "daemon/runtimes/python/thread_query.h"
 
@@ -35,9 +36,7 @@ static void attach(struct runtime *runtime, const struct runtime_image *image)
 	const struct python_build *build = image->layout;
 	struct runtime_host *host = runtime->host;
 	struct python_process process = build->process;
-	struct walker_request request = { .assignment.walker = WALKER_PYTHON,
-					  .pid = image->pid,
-					  .found_at_attach = image->found_at_attach };
+	struct walker_assignment assignment = { .walker = WALKER_PYTHON };
 
 	if (build->support == PYTHON_UNSUPPORTED) {
 		publisher_notice(
@@ -49,12 +48,8 @@ static void attach(struct runtime *runtime, const struct runtime_image *image)
 	process.runtime += image->bias;
 	process.code_type += image->bias;
 	process.evaluator += process.evaluator ? image->bias : 0;
-	memcpy(request.assignment.layout, &process, sizeof(process));
-	if (host->target->request_walker(host->target, &request) == -ENOTSUP)
-		publisher_notice(
-			host->publisher, PROFD_ERROR_RUNTIME_HINT,
-			"Python functions are shown only with BPF: use the profd service, or "
-			"run profctl as root, without --capture perf");
+	memcpy(assignment.layout, &process, sizeof(process));
+	language_request_walker("Python", host, image, &assignment);
 }
 
 static int take_description(struct runtime *runtime, struct cursor bytes)
