@@ -199,13 +199,18 @@ void code_file_keep_copy(struct code_file *file, char *copy)
 	file->files->copied_bytes += size;
 }
 
+static char *take_copy(struct code_file *file)
+{
+	if (file->copy)
+		file->files->copied_bytes -= (size_t)file->opened.identity.st_size;
+	return take_ptr(file->copy);
+}
+
 static void trim_copy(struct code_file *file)
 {
-	if (file->state != CODE_FILE_OPEN || !file->copy ||
-	    (file->references && clock_now_ns() < file->copied_ns + COPY_LIFETIME_NS))
-		return;
-	file->files->copied_bytes -= (size_t)file->opened.identity.st_size;
-	free(take_ptr(file->copy));
+	if (file->copy &&
+	    (!file->references || clock_now_ns() >= file->copied_ns + COPY_LIFETIME_NS))
+		free(take_copy(file));
 }
 
 void code_files_trim(struct code_files *files, size_t budget_bytes)
@@ -241,6 +246,11 @@ bool code_file_is_intact(const struct code_file *file)
 	       timespec_ns(status.st_mtim) == timespec_ns(identity->st_mtim);
 }
 
+bool code_file_index_is_stale(const struct code_file *file)
+{
+	return !file->is_copied && !code_file_is_intact(file);
+}
+
 bool code_file_is_unchanged(const struct code_file *file)
 {
 	struct opened_file now = file->opened;
@@ -256,8 +266,8 @@ static int create_binary(struct code_file *file, struct binary **ret)
 	if (!file->is_copied)
 		return binary_create_member(file->opened.fd, file->opened.member, file->path,
 					    finder, ret);
-	return elf_file_adopt_image(take_ptr(file->copy), (size_t)file->opened.identity.st_size,
-				    &elf)
+	return elf_file_adopt_image(take_ptr(file->index.image),
+				    (size_t)file->opened.identity.st_size, &elf)
 		       ?: binary_adopt(elf, file->path, finder, ret);
 }
 
@@ -288,7 +298,7 @@ static void run_index(struct job *job)
 
 	file->index.error = make_index(file);
 	/* A memfd that keeps being written holds generated code. */
-	if (!file->is_copied && !code_file_is_intact(file))
+	if (code_file_index_is_stale(file))
 		file->index.error = fnmatch(MEMFD_PATTERN, file->path, 0) ? -ESTALE : -ENOEXEC;
 }
 
@@ -309,8 +319,7 @@ static void start_index(struct code_file *file)
 {
 	file->state = CODE_FILE_INDEXING;
 	file->is_copied = file->copy;
-	if (file->is_copied)
-		file->files->copied_bytes -= (size_t)file->opened.identity.st_size;
+	file->index.image = take_copy(file);
 	file->job = (struct job){ .run = run_index,
 				  .finish = finish_index,
 				  .device = file->opened.identity.st_dev };

@@ -40,6 +40,7 @@ struct opened_file {
 
 /* The index job makes this, and nothing else may look at it until the file is ready. */
 struct file_index {
+	char *image; /* a copy of the file for the job to take over, or NULL */
 	struct binary *binary;
 	struct unwind_rules *rules;
 	void *inspection;
@@ -130,10 +131,13 @@ void code_file_keep_copy(struct code_file *file, char *copy);
 /* Starts indexing if need be. MUST_WAIT while that is worth waiting for. */
 int code_file_prepare(struct code_file *file);
 
-/* These two ask the file system, so they are for jobs unless its status is in memory. */
+/* These three ask the file system, so they are for jobs unless its status is in memory. */
 
 /* False once the file has been written to, and so may hold other code. */
 bool code_file_is_intact(const struct code_file *file);
+
+/* Whether its index reads the file itself, and that is no longer intact. */
+bool code_file_index_is_stale(const struct code_file *file);
 
 /* False after any change, even to its name or owner. */
 bool code_file_is_unchanged(const struct code_file *file);

@@ -59,7 +59,7 @@ static void run_batch(struct job *job)
 	struct line_batch *batch = container_of(job, struct line_batch, job);
 	struct code_file *file = batch->file;
 
-	if (!file->is_copied && !code_file_is_intact(file))
+	if (code_file_index_is_stale(file))
 		return;
 	vector_for_each(request, &batch->requests) {
 		if (vector_reserve(&batch->frames, batch->frames.count + SOURCE_MAX_FRAMES))
