@@ -45,8 +45,8 @@ struct query {
 	bool fold_idle;   /* idle threads get one row, and do not count towards the threshold */
 	uint32_t step_ms; /* of DIMENSION_TIME; 0 suits the whole profile */
 	uint32_t slowest_count; /* if not 0, it asks for a list instead of a table: see slowest.h */
-	size_t max_rows; /* siblings after this many fold too, but for a few outliers; 0 is no limit
-			  */
+	/* Later siblings fold too, but for a few outliers and those heavy in @more_events. */
+	size_t max_rows;                             /* 0 is no limit */
 	uint32_t more_events[QUERY_MAX_COLUMNS - 1]; /* for columns 1 and up */
 	size_t more_event_count;
 	bool latencies; /* keep outliers, and among groups fill in row.latencies */

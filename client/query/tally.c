@@ -2,6 +2,8 @@
 
 /* A table that is meant to be short makes room for this many outliers under each row. */
 #define MAX_EXTRA_OUTLIERS 3
+/* It also keeps every row that has over this share of an event that does not order it. */
+#define HEAVY_SHARE 0.05
 /* What a row counts for against a profile's limit. */
 #define NODE_BYTES 128
 
@@ -305,6 +307,24 @@ static bool has_outlier(const struct tally *tally, uint32_t node)
 	return tally->nodes.items[node].has_outlier;
 }
 
+static bool is_heavy_in_later_column(const struct tally *tally, uint32_t node)
+{
+	for (size_t column = 1; column < tally->column_count; column++)
+		if ((double)sort_weight(tally->query, &tally_cost(tally, node)[column]) >
+		    HEAVY_SHARE * (double)tally_cost(tally, 0)[column].total.weight)
+			return true;
+	return false;
+}
+
+/* Of the nodes past the limit, moves to the front those that keep a row, and counts them. */
+static uint32_t keep_beyond_limit(const struct tally *tally, uint32_t *nodes, uint32_t count)
+{
+	uint32_t heavy = keep_nodes(tally, nodes, count, is_heavy_in_later_column);
+	uint32_t outliers = keep_nodes(tally, nodes + heavy, count - heavy, has_outlier);
+
+	return heavy + MIN(outliers, MAX_EXTRA_OUTLIERS);
+}
+
 static void add_children(struct table_builder *builder, struct row *parent, uint32_t node)
 {
 	const struct tally *tally = builder->tally;
@@ -321,12 +341,8 @@ static void add_children(struct table_builder *builder, struct row *parent, uint
 
 	if (shown > 1)
 		qsort_r(children, shown, sizeof(*children), compare_nodes, (void *)tally);
-	if (shown > max_rows) {
-		uint32_t outliers =
-			keep_nodes(tally, children + max_rows, shown - max_rows, has_outlier);
-
-		shown = max_rows + MIN(outliers, MAX_EXTRA_OUTLIERS);
-	}
+	if (shown > max_rows)
+		shown = max_rows + keep_beyond_limit(tally, children + max_rows, shown - max_rows);
 	for (uint32_t i = 0; i < shown; i++)
 		add_node_row(builder, parent, children[i]);
 	if (shown < count)

@@ -55,6 +55,24 @@ def test_bursts_of_faults_add_up_at_the_default_rate(anyone, known):
         assert stream.weight("page-faults", function) == pytest.approx(faults, rel=0.2)
 
 
+def test_the_closing_table_keeps_what_a_counter_finds_among_busier_functions(machine):
+    burners = "".join(f"BURN({number})" for number in range(30))
+    calls = "".join(f"burn{number}();" for number in range(30))
+    (machine.directory / "many.c").write_text(f"""
+        #include <sys/mman.h>
+        #define BURN(n) void burn##n(void) {{ for (long i = 0; i < 2e7; i++); }}
+        {burners}
+        void touch(char *memory) {{ for (int i = 0; i < 200; i++) memory[i << 16] = 1; }}
+        int main(void) {{
+            char *memory = mmap(0, 200 << 16, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            madvise(memory, 200 << 16, MADV_NOHUGEPAGE);
+            {calls} touch(memory);
+        }}""")
+    machine.run("gcc", "many.c", "-o", "many")
+    table = machine.profctl("run", "-e", "page-faults/period=20/", "--", "./many").stderr
+    assert " touch " in table and 10 < table.count(" burn") < 30
+
+
 def test_only_small_perf_rings_lengthen_the_default_period_of_faults(anyone, known):
     anyone.run("prlimit", f"--memlock={1 << 20}", "profctl", "run", "-o", "small.profd", "-e",
                "page-faults,minor-faults/period=101/", "--", known, "faults")
