@@ -297,6 +297,12 @@ static int explain_empty(const struct profile *profile, const struct selection *
 			    format_duration(selection->min_duration_ns).text);
 		return -ENOENT;
 	}
+	if (event && selection->filter_count == 1 && selection->filters[0].exclude) {
+		log_message("excluding the %s '%s' leaves no sample",
+			    dimension_name(selection->filters[0].dimension),
+			    selection->filters[0].pattern);
+		return -ENOENT;
+	}
 	if (event) {
 		log_message("each pattern matches something, but no sample passes the whole "
 			    "selection; leave out one of the options");
