@@ -6,6 +6,12 @@ struct unit_terms {
 	struct quantity (*format)(uint64_t weight);
 };
 
+struct phrase {
+	uint32_t flags;
+	const char *state;
+	const char *noun;
+};
+
 /* A unit from a later version is shown as a plain number. */
 static const struct unit_terms *terms_of(const struct profile_event *event)
 {
@@ -33,14 +39,10 @@ const char *event_unit_name(const struct profile_event *event)
 	return terms_of(event)->name;
 }
 
-void event_put_amount(struct buffer *out, const struct profile_event *event, struct amount amount)
+static const struct phrase *phrase_of(const struct profile_event *event)
 {
 	/* The first row whose flags the event has applies, and the last fits any. */
-	static const struct phrase {
-		uint32_t flags;
-		const char *state;
-		const char *noun;
-	} phrases[] = {
+	static const struct phrase phrases[] = {
 		{ PROFD_FLAG_CPU_TIME, " on a CPU", "sample" },
 		{ PROFD_FLAG_BLOCKED, " blocked", "wait" },
 		{ PROFD_FLAG_WAIT, " waiting for a CPU", "wait" },
@@ -53,6 +55,18 @@ void event_put_amount(struct buffer *out, const struct profile_event *event, str
 
 	while (phrase->flags & ~event->flags)
 		phrase++;
+	return phrase;
+}
+
+const char *event_noun(const struct profile_event *event)
+{
+	return phrase_of(event)->noun;
+}
+
+void event_put_amount(struct buffer *out, const struct profile_event *event, struct amount amount)
+{
+	const struct phrase *phrase = phrase_of(event);
+
 	buffer_printf(out, "%s%s in %s %s%s", event_format_weight(event, amount.weight).text,
 		      phrase->state, format_count(amount.count).text, phrase->noun,
 		      amount.count == 1 ? "" : "s");

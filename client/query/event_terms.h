@@ -43,5 +43,8 @@ static inline const char *event_unit_word(const struct profile_event *event)
 	return event_weighs_time(event) ? "nanoseconds" : event_unit_name(event);
 }
 
+/* What one of its samples is called, such as "wait" or "call". */
+const char *event_noun(const struct profile_event *event);
+
 /* Appends a phrase such as "1.20 s blocked in 7 waits". */
 void event_put_amount(struct buffer *out, const struct profile_event *event, struct amount amount);

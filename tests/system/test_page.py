@@ -254,6 +254,7 @@ def test_a_stall_among_idle_threads_is_found(machine, show):
         assert_durations_agree(machine, page, path, "off-cpu", "caller")
     page.find("#slowest-table button").click()
     assert page.selected() == (1500 * MS, 1)
+    assert page.text("#selected").endswith("of off-cpu in 1 wait")
     assert list(page.frames()) == ["main", "main lookup"]
 
     options = ["--from", "1.2", "--to", "1.4"]

@@ -117,6 +117,7 @@ static void put_events(struct description *description)
 		json_put_text(json, "name", profile_text(profile, event->name));
 		json_put_text(json, "unit", event_unit_name(event));
 		json_put_text(json, "weightTitle", event_weight_title(event));
+		json_put_text(json, "noun", event_noun(event));
 		json_put_bool(json, "isDuration", event_is_duration(event));
 		json_put_bool(json, "isRetained", event_is_retained(event));
 		json_put_bool(json, "hasCalls", event_has_flag(event, PROFD_FLAG_LABEL));

@@ -29,6 +29,7 @@ import { CallTree } from "./tree.js";
  * @property {string} name
  * @property {import("./format.js").Unit} unit
  * @property {string} weightTitle
+ * @property {string} noun for one of its samples, such as "wait"
  * @property {boolean} isDuration
  * @property {boolean} isRetained
  * @property {boolean} hasCalls

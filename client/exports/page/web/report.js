@@ -372,8 +372,8 @@ export class Report {
     const count = amounts.counts.reduce((sum, samples, shape) => sum + (misses[shape] ? 0 : samples), 0);
     const selected = part("#selected");
     selected.textContent = totals[0] || count
-      ? `${formatWeight(totals[0], track.unit)} of ${track.name} in ${formatCount(count)} samples`
-      : `No ${track.name} samples are selected`;
+      ? `${formatWeight(totals[0], track.unit)} of ${track.name} in ${formatCount(count)} ${track.noun}${count === 1 ? "" : "s"}`
+      : `No ${track.noun}s of ${track.name} are selected`;
     Object.assign(selected.dataset, { weight: totals[0], count });
 
     this.timeline.draw();
