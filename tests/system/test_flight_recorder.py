@@ -1,5 +1,6 @@
 """A flight recorder's window outlasts its targets, and a configured one outlasts its worker."""
 
+import contextlib
 import os
 import re
 import signal
@@ -28,7 +29,9 @@ def holdings(*pids):
     text = ""
     for proc in (Path(f"/proc/{pid}") for pid in pids):
         text += (proc / "maps").read_text()
-        text += "\n".join(os.path.realpath(link) for link in (proc / "fd").iterdir())
+        for link in (proc / "fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                text += f"{os.readlink(link)}\n"
     return re.findall(r"perf_event|bpf-\w+|/subject$", text, re.M)
 
 
