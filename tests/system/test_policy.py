@@ -211,19 +211,19 @@ def test_a_caller_in_a_user_namespace_is_refused_but_a_target_there_is_not(servi
 
 
 def test_a_reused_pid_does_not_join_a_session(root):
-    """Inside a pid namespace, where the next pid can be chosen."""
+    """Inside a pid namespace, where no stranger can take the pid first."""
     script = """
         profd --socket profd.sock --config /dev/null 2>log &
         $ALICE sleep 600 & keeper=$!
         $ALICE sleep 600 & first=$!
         echo $keeper $first; read _
         kill $first; wait $first
-        echo $((first - 1)) >/proc/sys/kernel/ns_last_pid
-        $BOB $SUBJECT <orders >/dev/null & second=$!
-        wait $second; echo $second; kill $keeper; read _"""
+        $LIFECYCLE as-pid $first $BOB $SUBJECT <orders >/dev/null
+        echo $?; kill $keeper; read _"""
     (root.directory / "orders").write_text("burn\n")
     root.env.update(ALICE=" ".join(become(ALICE)), BOB=" ".join(become(BOB)),
-                    SUBJECT=str(root.workload("subject.c")))
+                    SUBJECT=str(root.workload("subject.c")),
+                    LIFECYCLE=str(root.workload("lifecycle.c")))
     shell = root.start("unshare", "-pf", "--mount-proc", "sh", "-c", script, text=True,
                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     keeper, first = shell.stdout.readline().split()
@@ -235,7 +235,7 @@ def test_a_reused_pid_does_not_join_a_session(root):
                          stdout=subprocess.PIPE, text=True)
     features = profctl.stdout.readline()
     print(file=shell.stdin, flush=True)
-    assert shell.stdout.readline().strip() == first
+    assert shell.stdout.readline() == "0\n"
     stream = Stream(features + profctl.stdout.read())
     assert stream.end["reason"] == "target-exited"
     assert len(stream.samples()) < 10

@@ -125,15 +125,16 @@ static void storm(char **programs, long count)
 	}
 }
 
-static void run_as_pid(pid_t pid, const char *program)
+static void run_as_pid(pid_t pid, char *const *command)
 {
 	struct clone_args arguments = { .exit_signal = SIGCHLD,
 					.set_tid = (uintptr_t)&pid,
 					.set_tid_size = 1 };
+	int status;
 
 	if (!syscall(SYS_clone3, &arguments, sizeof(arguments)))
-		execl(program, program, "execed", "100000", NULL);
-	if (wait(NULL) != pid)
+		execvp(command[0], command);
+	if (wait(&status) != pid || status)
 		abort();
 }
 
@@ -146,7 +147,9 @@ int main(int argc, char **argv)
 	if (!strcmp(argv[1], "storm"))
 		storm(argv + 2, strtol(argv[4], NULL, 10));
 	for (int i = 2; !strcmp(argv[1], "as-pid-500") && i < argc; i++)
-		run_as_pid(500, argv[i]);
+		run_as_pid(500, (char *[]){ argv[i], "execed", "100000", NULL });
+	if (!strcmp(argv[1], "as-pid"))
+		run_as_pid((pid_t)strtol(argv[2], NULL, 10), argv + 3);
 	for (int i = 0; !strcmp(argv[1], "plugins") && i < 200; i++) {
 		use_first(argv[2]);
 		use_second(argv[3]);
