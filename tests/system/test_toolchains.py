@@ -129,7 +129,9 @@ def test_sampled_addresses_agree_with_llvm_symbolizer(machine, compiler):
 
 def test_kernel_functions_are_named(root):
     stream = root.record("run", "--", "dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=64")
-    reads = stream.samples(within="vfs_read")
+    # The loader calls pread, which has another way to vfs_read.
+    reads = [sample for sample in stream.samples(within="vfs_read")
+             if not any("/ld-linux" in frame.binary for frame in sample.frames)]
     assert len(reads) >= 20
     assert all(sample.names[sample.names.index("vfs_read") - 1] == "ksys_read" for sample in reads)
 
