@@ -1,5 +1,6 @@
 """The packaged extension, installed in code-server and driven in Chromium."""
 
+import contextlib
 import json
 import os
 import re
@@ -148,17 +149,21 @@ def test_a_launched_command_is_profiled(workbench):
 
 
 def test_a_recording_opens_as_the_flame_graph(workbench):
+    from selenium.common.exceptions import NoSuchFrameException, StaleElementReferenceException
+
     driver = workbench.driver
     workbench.palette("kept.profd", "kept.profd")
 
     def functions():
         driver.switch_to.default_content()
-        for selector in ("iframe.webview", "#active-frame"):
-            frames = driver.find_elements("css selector", selector)
-            if not frames:
-                return None
-            driver.switch_to.frame(frames[0])
-        return workbench.texts("#function-table .name")
+        # The editor replaces these frames while it loads the page.
+        with contextlib.suppress(NoSuchFrameException, StaleElementReferenceException):
+            for selector in ("iframe.webview", "#active-frame"):
+                frames = driver.find_elements("css selector", selector)
+                if not frames:
+                    return None
+                driver.switch_to.frame(frames[0])
+            return workbench.texts("#function-table .name")
 
     assert "hash_keys" in wait_until(functions, PATIENCE)
     assert driver.find_element("css selector", "#flame canvas, canvas#flame").size["height"] > 0
