@@ -42,6 +42,15 @@ def descendants(pid):
     return children + [below for child in children for below in descendants(child)]
 
 
+def is_asleep(pid):
+    """Whether none of its threads has work, not even one that is waiting for a CPU."""
+    try:
+        return all(stat_fields(f"{pid}/task/{tid}")[0] == "S"
+                   for tid in os.listdir(f"/proc/{pid}/task"))
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def start_daemon(machine):
     """Starts a profd that the machine's later commands use."""
     socket = machine.directory / "profd.sock"
@@ -51,13 +60,21 @@ def start_daemon(machine):
     return daemon
 
 
+def await_greeting(profctl):
+    """Returns when it says that it is profiling. On a slow machine it first says that it waits."""
+    for line in profctl.stderr:
+        if "profd is still working" not in line and "waiting for profd, which" not in line:
+            assert "profiling" in line, line
+            return
+    raise AssertionError("profctl ended without a word")
+
+
 class Capture:
     """A running profctl, from the moment that it says it is profiling."""
 
     def __init__(self, machine, *arguments, **options):
         self.process = machine.start("profctl", *arguments, **{**PIPES, **options})
-        greeting = self.process.stderr.readline()
-        assert "profiling" in greeting, greeting + self.process.stderr.read()
+        await_greeting(self.process)
 
     def finish(self, number=None, status=0):
         if number:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import Stream, wait_until
+from harness.captures import descendants, is_asleep
 from harness.plugins import PluginHost, build_plugin
 
 STINT_NS = 150e6
@@ -239,8 +240,17 @@ def test_builds_that_differ_only_in_their_bytes_keep_their_own_names(anyone):
         shutil.copy(anyone.workload("lifecycle.c", f"-Dafter_exec={name}"), anyone.directory / name)
         os.utime(anyone.directory / name, (1e9, 1e9))
     assert len({(anyone.directory / name).stat().st_size for name in names}) == 1
-    script = 'for name; do cp -p $name twin; ./twin execed 200000; done'
-    stream = anyone.record("run", "-F", 199, "--", "sh", "-c", script, "-", *names)
+    script = 'for name; do cp -p $name twin; ./twin execed 200000; echo; read go; done'
+    profctl = anyone.start("profctl", "run", "-o", "twins.profd", "-F", 199, "--", "sh", "-c",
+                           script, "-", *names, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                           bufsize=0)
+    for _ in names:
+        profctl.stdout.readline()
+        # A worker that has yet to open this build would rightly give it no names.
+        wait_until(lambda: all(map(is_asleep, descendants(profctl.pid))))
+        profctl.stdin.write(b"\n")
+    assert profctl.wait(60) == 0
+    stream = anyone.read("twins.profd")
 
     runs = collections.defaultdict(set)
     for sample in stream.samples():

@@ -278,11 +278,21 @@ def test_an_interpreter_inside_a_stripped_program(root, archive, flag):
     # Debian 13's archive lacks the code that its module _sha2 calls, and nothing here imports that.
     program = root.workload("embedded_python.c", "-Wl,--defsym=PyInit__sha2=main", library, "-s",
                             flag, "-lm", "-lz", "-lexpat")
-    stream = root.record("run", "--", program, """import time
+    # Only a sample leads to a program of another name, so it runs until that has happened.
+    script = """import os, time
 def hot():
-    while time.process_time() < 0.5: sum(range(3000))
-hot()""")
-    assert len(stream.samples(within="hot")) > 100
+    while not os.path.exists("seen"): sum(range(3000))
+    until = time.process_time() + 0.2
+    while time.process_time() < until: sum(range(3000))
+hot()"""
+    output = root.directory / "events.json"
+    with output.open("w") as file:
+        profctl = root.start("profctl", "run", "--format", "json", "--", program, script,
+                             stdout=file)
+    wait_until(lambda: b'"hot"' in output.read_bytes())
+    (root.directory / "seen").touch()
+    assert profctl.wait(60) == 0
+    assert len(Stream(output.read_text()).samples(within="hot")) > 100
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import time
 import pytest
 
 from harness import wait_until
+from harness.captures import await_greeting
 from harness.service import (ROOT, Client, Code, Service, Subject, children, has_ended, status,
                              use_as_worker)
 
@@ -119,7 +120,7 @@ def test_a_second_signal_during_the_exit_does_not_spoil_its_status(root, subject
         assert service.process.wait(60) == 0
     profctl = root.start("profctl", "attach", subject.pid, "-o", "out.profd",
                          env=with_late_signals(root), stderr=subprocess.PIPE, text=True)
-    assert "profiling" in profctl.stderr.readline()
+    await_greeting(profctl)
     helpers = children(children(profctl.pid)["profd"][0])
     for [pid] in helpers.values():
         os.kill(pid, signal.SIGTERM)

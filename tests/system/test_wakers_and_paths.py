@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import Machine, wait_until
-from harness.captures import JsonCapture, descendants
+from harness.captures import JsonCapture, await_greeting, descendants
 from harness.service import ALICE, BOB, ROOT, Service
 
 ROUNDS = 20
@@ -106,7 +106,7 @@ def test_a_caller_in_a_pid_namespace_is_told_no_name_from_outside_it(root):
         capture = root.start("unshare", "-pf", "--mount-proc", "sh", "-c", script, text=True,
                              stdin=subprocess.PIPE, stderr=subprocess.PIPE,
                              stdout=subprocess.DEVNULL)
-        assert "profiling" in capture.stderr.readline()
+        await_greeting(capture)
         wait_until(lambda: reader_is_blocked(capture.pid))
         capture.communicate("\n", 60)
     assert ended_wait(root.read("inside.profd"), "receive").kind == "hidden"
