@@ -175,12 +175,18 @@ class Service:
             self.process = machine.start(*wrapper, "profd", "--socket", self.path, "--config",
                                          self.config, stderr=log, **options)
         self.pid = self.process.pid
-        wait_until(self._listens)
+        wait_until(self._serves)
 
-    def _listens(self):
+    def _serves(self):
+        """Listening is not enough: GCC 12's TSan can drop a signal during a thread's first wait."""
         assert self.process.poll() is None, self.log.read_text()
         with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self.path)) == 0
+            if probe.connect_ex(str(self.path)):
+                return False
+            probe.settimeout(60)
+            probe.shutdown(socket.SHUT_WR)
+            probe.recv(1)
+        return True
 
     def __enter__(self):
         return self
