@@ -219,7 +219,7 @@ def test_hostile_names_stay_text(machine, group):
     (["--leaf", "serve"], 1, "in which a sample landed"),
     (["--callers", "absent"], 1, "has: memcpy, parse"),
     (["--thread", "main", "--function", "compress"], 1, "no sample passes the whole selection"),
-    (["--exclude-thread", "*"], 1, "excluding the thread '*' leaves no sample"),
+    (["--function", "parse", "--exclude-thread", "*"], 1, "excluding the thread '*' leaves no"),
     (["--exclude-thread", "nobody"], 0, "no thread matches 'nobody'"),
     (["--by", "colour"], 2, "it takes process, thread"),
     (["--by", "thread,thread"], 2, "twice"),

@@ -283,6 +283,33 @@ int parse_cause_dimension(const char *text, enum dimension *ret)
 	return -EINVAL;
 }
 
+/* The range of @selection has samples. */
+static int explain_filtered_out(const struct profile *profile, const struct selection *selection)
+{
+	for (size_t i = 0; i < selection->filter_count; i++) {
+		const struct filter *filter = &selection->filters[i];
+		const struct selection alone = { selection->event, selection->from_ns,
+						 selection->to_ns, .filters = filter,
+						 .filter_count = 1 };
+		uint32_t event;
+		int r = find_selected_event(profile, &alone, &event);
+
+		if (r)
+			return r;
+		if (filter->exclude && !event) {
+			log_message("excluding the %s '%s' leaves no sample",
+				    dimension_name(filter->dimension), filter->pattern);
+			return -ENOENT;
+		}
+	}
+	if (selection->min_duration_ns)
+		log_message("no selected wait or call lasted %s or longer",
+			    format_duration(selection->min_duration_ns).text);
+	else
+		log_message("no sample passes the whole selection; leave out one of the options");
+	return -ENOENT;
+}
+
 static int explain_empty(const struct profile *profile, const struct selection *selection)
 {
 	struct selection range = { selection->event, selection->from_ns, selection->to_ns };
@@ -292,22 +319,8 @@ static int explain_empty(const struct profile *profile, const struct selection *
 
 	if (r)
 		return r;
-	if (event && selection->min_duration_ns) {
-		log_message("no selected wait or call lasted %s or longer",
-			    format_duration(selection->min_duration_ns).text);
-		return -ENOENT;
-	}
-	if (event && selection->filter_count == 1 && selection->filters[0].exclude) {
-		log_message("excluding the %s '%s' leaves no sample",
-			    dimension_name(selection->filters[0].dimension),
-			    selection->filters[0].pattern);
-		return -ENOENT;
-	}
-	if (event) {
-		log_message("each pattern matches something, but no sample passes the whole "
-			    "selection; leave out one of the options");
-		return -ENOENT;
-	}
+	if (event)
+		return explain_filtered_out(profile, selection);
 	vector_for_each(sample, &profile->samples) {
 		if (!selection->event || sample->event == selection->event) {
 			first_ns = MIN(first_ns, sample->time_ns);
