@@ -319,10 +319,13 @@ static bool is_heavy_in_later_column(const struct tally *tally, uint32_t node)
 /* Of the nodes past the limit, moves to the front those that keep a row, and counts them. */
 static uint32_t keep_beyond_limit(const struct tally *tally, uint32_t *nodes, uint32_t count)
 {
-	uint32_t heavy = keep_nodes(tally, nodes, count, is_heavy_in_later_column);
-	uint32_t outliers = keep_nodes(tally, nodes + heavy, count - heavy, has_outlier);
+	/* Only durations have outliers, and they share no table. */
+	if (tally->column_count > 1)
+		return keep_nodes(tally, nodes, count, is_heavy_in_later_column);
 
-	return heavy + MIN(outliers, MAX_EXTRA_OUTLIERS);
+	uint32_t outliers = keep_nodes(tally, nodes, count, has_outlier);
+
+	return MIN(outliers, MAX_EXTRA_OUTLIERS);
 }
 
 static void add_children(struct table_builder *builder, struct row *parent, uint32_t node)

@@ -55,22 +55,25 @@ def test_bursts_of_faults_add_up_at_the_default_rate(anyone, known):
         assert stream.weight("page-faults", function) == pytest.approx(faults, rel=0.2)
 
 
-def test_the_closing_table_keeps_what_a_counter_finds_among_busier_functions(machine):
+def test_the_closing_table_keeps_what_a_counter_finds_among_busier_functions(root):
     burners = "".join(f"BURN({number})" for number in range(30))
     calls = "".join(f"burn{number}();" for number in range(30))
-    (machine.directory / "many.c").write_text(f"""
+    (root.directory / "many.c").write_text(f"""
         #include <sys/mman.h>
         #define BURN(n) void burn##n(void) {{ for (long i = 0; i < 2e7; i++); }}
         {burners}
-        void touch(char *memory) {{ for (int i = 0; i < 200; i++) memory[i << 16] = 1; }}
+        #define TOUCH(name, pages) void name(char *at) \\
+            {{ for (int i = 0; i < pages; i++) at[i << 16] = 1; }}
+        TOUCH(most, 400) TOUCH(some, 50) TOUCH(few, 10)
         int main(void) {{
-            char *memory = mmap(0, 200 << 16, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-            madvise(memory, 200 << 16, MADV_NOHUGEPAGE);
-            {calls} touch(memory);
+            char *at = mmap(0, 460 << 16, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            madvise(at, 460 << 16, MADV_NOHUGEPAGE);
+            {calls} most(at); some(at + (400 << 16)); few(at + (450 << 16));
         }}""")
-    machine.run("gcc", "many.c", "-o", "many")
-    table = machine.profctl("run", "-e", "page-faults/period=20/", "--", "./many").stderr
-    assert " touch " in table and 10 < table.count(" burn") < 30
+    root.run("gcc", "many.c", "-o", "many")
+    table = root.profctl("run", "-e", "page-faults/period=5/", "--", "./many").stderr
+    assert " most " in table and " some " in table and " few " not in table
+    assert 10 < table.count(" burn") < 30
 
 
 def test_only_small_perf_rings_lengthen_the_default_period_of_faults(anyone, known):
