@@ -1,5 +1,7 @@
 #include "daemon/runtimes/interpreter.h"
 
+#include "daemon/runtimes/required_walker.h"
+
 static struct interpreter *interpreter_of(struct runtime *runtime)
 {
 	return container_of(runtime, struct interpreter, runtime);
@@ -37,7 +39,7 @@ void interpreter_attach(struct runtime *runtime, const struct language *language
 			const struct walker_assignment *assignment, uint64_t code_address)
 {
 	/* Without the walker, a perf map may be all that names the generated code. */
-	if (language_request_walker(language->name, runtime->host, image, assignment))
+	if (require_walker(runtime->host, language->name, image, assignment))
 		map_set(&interpreter_of(runtime)->code_by_pid, image->pid, code_address);
 }
 

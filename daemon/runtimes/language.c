@@ -6,21 +6,6 @@
 
 #define CUT_MARK "..."
 
-bool language_request_walker(const char *name, struct runtime_host *host,
-			     const struct runtime_image *image,
-			     const struct walker_assignment *assignment)
-{
-	const struct walker_request request = { *assignment, image->pid, image->found_at_attach };
-
-	if (host->target->request_walker(host->target, &request) != -ENOTSUP)
-		return true;
-	publisher_notice(host->publisher, PROFD_ERROR_RUNTIME_HINT,
-			 "%s functions are shown only with BPF: use the profd service, or "
-			 "run profctl as root, without --capture perf",
-			 name);
-	return false;
-}
-
 int language_add_function(const struct language *language, struct described_functions *functions,
 			  uint64_t now_ns, struct cursor description)
 {

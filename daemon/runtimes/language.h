@@ -1,9 +1,8 @@
-/* Asks for a language's walker, and gives the functions that it finds the names that users know. */
+/* Turns a walker's struct walk_function into a function with the name that its users know. */
 #pragma once
 
 #include "common/buffer.h"
 #include "daemon/runtimes/described.h"
-#include "daemon/runtimes/runtime.h"
 #include "daemon/wire/functions.h"
 
 struct language {
@@ -13,11 +12,6 @@ struct language {
 	void (*put_name)(struct buffer *out, const char *scope, const char *name,
 			 const struct walk_function *function);
 };
-
-/* False in a session that can have no walkers, whose user is then told so. */
-bool language_request_walker(const char *name, struct runtime_host *host,
-			     const struct runtime_image *image,
-			     const struct walker_assignment *assignment);
 
 /* A damaged description is ignored. */
 int language_add_function(const struct language *language, struct described_functions *functions,

@@ -1,7 +1,7 @@
 /* CPython. Its walker lists the frames of each sample, and describes their code objects. */
-#include "daemon/runtimes/language.h"
 #include "daemon/runtimes/python/codes.h"
 #include "daemon/runtimes/python/thread_query.h"
+#include "daemon/runtimes/required_walker.h"
 
 struct python {
 	struct runtime runtime;
@@ -49,7 +49,7 @@ static void attach(struct runtime *runtime, const struct runtime_image *image)
 	process.code_type += image->bias;
 	process.evaluator += process.evaluator ? image->bias : 0;
 	memcpy(assignment.layout, &process, sizeof(process));
-	language_request_walker("Python", host, image, &assignment);
+	require_walker(host, "Python", image, &assignment);
 }
 
 static int take_description(struct runtime *runtime, struct cursor bytes)
