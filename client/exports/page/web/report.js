@@ -370,10 +370,11 @@ export class Report {
 
     const totals = recording.nodeTotals(amounts.weights, misses);
     const count = amounts.counts.reduce((sum, samples, shape) => sum + (misses[shape] ? 0 : samples), 0);
+    const noun = count === 1 ? track.noun : `${track.noun}s`;
     const selected = part("#selected");
     selected.textContent = totals[0] || count
-      ? `${formatWeight(totals[0], track.unit)} of ${track.name} in ${formatCount(count)} ${track.noun}${count === 1 ? "" : "s"}`
-      : `No ${track.noun}s of ${track.name} are selected`;
+      ? `${formatWeight(totals[0], track.unit)} of ${track.name} in ${formatCount(count)} ${noun}`
+      : `No ${noun} of ${track.name} are selected`;
     Object.assign(selected.dataset, { weight: totals[0], count });
 
     this.timeline.draw();
