@@ -25,6 +25,11 @@ lacks_session() {
 	! has_session "$1"
 }
 
+has_recorded_burn() {
+	profctl session save 1 -o early.profd &>/dev/null &&
+		profctl report early.profd --function burn &>/dev/null
+}
+
 # Usage: start_unit NAME USER ORDER
 # Runs the subject as a service that keeps carrying out one order, and prints its pid.
 start_unit() {
@@ -71,8 +76,7 @@ systemctl stop trusteds
 
 printf '[recorder]\nunits = alices\n' >/etc/profd.conf
 systemctl restart profd.service
-wait_for has_session 1
-sleep 2
+wait_for has_recorded_burn
 systemctl restart alices
 wait_for has_session 2
 profctl session save 1 --last 60s -o recorder.profd
