@@ -292,11 +292,15 @@ static int explain_filtered_out(const struct profile *profile, const struct sele
 						 selection->to_ns, .filters = filter,
 						 .filter_count = 1 };
 		uint32_t event;
+
+		if (!filter->exclude)
+			continue;
+
 		int r = find_selected_event(profile, &alone, &event);
 
 		if (r)
 			return r;
-		if (filter->exclude && !event) {
+		if (!event) {
 			log_message("excluding the %s '%s' leaves no sample",
 				    dimension_name(filter->dimension), filter->pattern);
 			return -ENOENT;
