@@ -42,11 +42,16 @@ def descendants(pid):
     return children + [below for child in children for below in descendants(child)]
 
 
+def threads_of(pid):
+    """The state of each, by its id."""
+    return {int(tid): stat_fields(f"{pid}/task/{tid}")[0]
+            for tid in os.listdir(f"/proc/{pid}/task")}
+
+
 def is_asleep(pid):
     """Whether none of its threads has work, not even one that is waiting for a CPU."""
     try:
-        return all(stat_fields(f"{pid}/task/{tid}")[0] == "S"
-                   for tid in os.listdir(f"/proc/{pid}/task"))
+        return all(state == "S" for state in threads_of(pid).values())
     except (FileNotFoundError, ProcessLookupError):
         return False
 

@@ -9,16 +9,11 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
+from harness.captures import threads_of
 from harness.service import ALICE, BOB, Service, Subject
 
 # It ends as soon as every thread has shown a stack, however loaded the machine is.
 PATIENT = ("-d", "100s")
-
-
-def threads_of(pid):
-    """The state of each, by its id."""
-    return {int(task.name): (task / "stat").read_text().rpartition(") ")[2][0]
-            for task in Path(f"/proc/{pid}/task").iterdir()}
 
 
 def count_sleepers(pid):
